@@ -1,0 +1,40 @@
+PYTHON ?= python3
+export VIRTUAL_ENV := $(CURDIR)/.venv
+export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
+
+.PHONY: setup demo test lint format artifacts lock
+
+setup: .venv/ready
+
+demo: setup
+	tidegate demo
+
+test: setup
+	ape test
+
+lint: setup
+	ruff check
+	ruff format --check
+	mypy
+	forge fmt --check
+	forge lint --deny notes
+
+format: setup
+	ruff check --fix
+	ruff format
+	forge fmt
+
+# Copies the compiled contracts into the Python package.
+artifacts: setup
+	ape run artifacts
+
+lock: setup
+	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
+		--group dev pyproject.toml --output-file requirements.lock
+
+.venv/ready: pyproject.toml requirements.lock package-lock.json toolchain/link.py
+	test -x .venv/bin/uv || { $(PYTHON) -m venv .venv && .venv/bin/pip install --quiet uv; }
+	.venv/bin/uv pip install --quiet --compile-bytecode --requirements requirements.lock --editable .
+	npm ci --ignore-scripts --no-audit --no-fund --loglevel=error
+	.venv/bin/python toolchain/link.py
+	touch $@

@@ -1,0 +1,1 @@
+"""Autoscaling for decentralized AI inference, decided on an EVM chain."""
