@@ -1,0 +1,43 @@
+"""Finds a driver by name among the installed packages."""
+
+from collections.abc import Mapping
+from importlib.metadata import entry_points
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from tidegate.drivers.protocol import Driver
+from tidegate.drivers.template import NodeTemplate
+
+
+class DriverConfigError(ValueError):
+    """The driver's name, options or template are wrong. Only the operator can fix that."""
+
+
+class DriverOptions(BaseModel):
+    """Base of each driver's options. Errors never quote a value, since it may be a credential."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, hide_input_in_errors=True
+    )
+
+
+def load_driver(name: str, options: Mapping[str, object], template: NodeTemplate) -> Driver:
+    """Build the driver registered as `name` in the `tidegate.drivers` entry-point group.
+
+    The entry point is a class with an `Options` attribute, a subclass of `DriverOptions`.
+    It is called with the validated options and the template.
+    """
+    installed = entry_points(group="tidegate.drivers")
+    if name not in installed.names:
+        raise DriverConfigError(f"unknown driver {name!r}; installed: {', '.join(sorted(installed.names))}")
+    driver_class = installed[name].load()
+    try:
+        validated = driver_class.Options.model_validate(dict(options))
+    except ValidationError as error:
+        faults = "; ".join(
+            f"{'.'.join(map(str, fault['loc'])) or 'options'}: {fault['msg']}" for fault in error.errors()
+        )
+        known = ", ".join(driver_class.Options.model_fields)
+        raise DriverConfigError(f"driver {name!r}: {faults} (its options are {known})") from None
+    driver: Driver = driver_class(validated, template)
+    return driver
