@@ -1,0 +1,121 @@
+"""One lane's bounded queue: who goes next, and who is turned away."""
+
+import asyncio
+from collections import Counter, OrderedDict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain
+
+# Late items get one turn in this many, so a lasting overload cannot hold them forever.
+LATE_TURN = 8
+
+
+class QueueFull(Exception):  # noqa: N818 - named like asyncio.QueueFull
+    """The lane's queue is at its bound. The work was never started."""
+
+
+@dataclass(eq=False, slots=True)
+class Ticket:
+    """One attempt's place in a queue."""
+
+    client: str
+    arrived: float
+    sequence: int
+    """Orders arrivals across lanes, even within one tick of the clock."""
+    cancellable: bool
+    is_retry: bool
+    granted: asyncio.Future[None]
+
+
+class _RoundRobin:
+    """Tickets in order of arrival, served one client after another."""
+
+    def __init__(self) -> None:
+        self.tickets: OrderedDict[Ticket, None] = OrderedDict()
+        self.clients: OrderedDict[str, OrderedDict[Ticket, None]] = OrderedDict()
+
+    def add(self, ticket: Ticket) -> None:
+        own = self.clients.setdefault(ticket.client, OrderedDict())
+        own[ticket] = self.tickets[ticket] = None
+        if ticket.is_retry:
+            self.tickets.move_to_end(ticket, last=False)
+            own.move_to_end(ticket, last=False)
+
+    def remove(self, ticket: Ticket) -> None:
+        own = self.clients[ticket.client]
+        del own[ticket], self.tickets[ticket]
+        if not own:
+            del self.clients[ticket.client]
+
+    def peek(self) -> Ticket:
+        return next(iter(next(iter(self.clients.values()))))
+
+    def end_turn(self, client: str) -> None:
+        if client in self.clients:
+            self.clients.move_to_end(client)
+
+
+class LaneQueue:
+    """Clients take turns, and items still within `wait_target` go before those past it."""
+
+    def __init__(self, bound: int, wait_target: float) -> None:
+        self._bound = bound
+        self._wait_target = wait_target
+        self._timely = _RoundRobin()
+        self._late = _RoundRobin()
+        self._per_client: Counter[str] = Counter()
+        self._late_passed_over = 0
+
+    def __len__(self) -> int:
+        return len(self._timely.tickets) + len(self._late.tickets)
+
+    def __iter__(self) -> Iterator[Ticket]:
+        """Oldest first."""
+        return chain(self._late.tickets, self._timely.tickets)
+
+    def add(self, ticket: Ticket) -> None:
+        """Queue the ticket or raise QueueFull. A retry was admitted before, so it always fits."""
+        if len(self) >= self._bound and not ticket.is_retry:
+            self._make_room_for(ticket.client)
+        self._timely.add(ticket)
+        self._per_client[ticket.client] += 1
+
+    def discard(self, ticket: Ticket) -> None:
+        for group in (self._timely, self._late):
+            if ticket in group.tickets:
+                group.remove(ticket)
+                self._per_client[ticket.client] -= 1
+                if not self._per_client[ticket.client]:
+                    del self._per_client[ticket.client]
+
+    def peek(self, now: float) -> Ticket:
+        """The ticket whose turn it is. The queue must not be empty."""
+        while self._timely.tickets:
+            oldest = next(iter(self._timely.tickets))
+            if now - oldest.arrived <= self._wait_target:
+                break
+            self._timely.remove(oldest)
+            self._late.add(oldest)
+        late_is_due = not self._timely.tickets or self._late_passed_over >= LATE_TURN - 1
+        return (self._late if self._late.tickets and late_is_due else self._timely).peek()
+
+    def take(self, ticket: Ticket) -> None:
+        """Remove a ticket that is being served, and pass the turn on."""
+        group = self._late if ticket in self._late.tickets else self._timely
+        passed_over = group is self._timely and self._late.tickets
+        self._late_passed_over = self._late_passed_over + 1 if passed_over else 0
+        self.discard(ticket)
+        group.end_turn(ticket.client)
+
+    def _make_room_for(self, client: str) -> None:
+        """Turn away the newest item of whichever client holds the most places, counting the newcomer."""
+        full = QueueFull(f"the queue is at its bound of {self._bound} waiting items")
+        [(heaviest, places)] = self._per_client.most_common(1)
+        if places <= self._per_client[client] + 1:
+            raise full
+        newest = next(reversed(self._timely.clients.get(heaviest) or self._late.clients[heaviest]))
+        if newest.is_retry:
+            raise full
+        self.discard(newest)
+        if not newest.granted.cancelled():
+            newest.granted.set_exception(full)
