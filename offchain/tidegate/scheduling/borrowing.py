@@ -28,7 +28,8 @@ class LoadAverage:
 class Loans:
     """Running batch attempts that may be cancelled, each through the time-out scope it runs in."""
 
-    def __init__(self) -> None:
+    def __init__(self, longest_wait: float) -> None:
+        self._longest_wait = longest_wait
         self._started: dict[asyncio.Timeout, float] = {}
         self._recalled: set[asyncio.Timeout] = set()
 
@@ -49,7 +50,8 @@ class Loans:
 
     def recall_time(self, arrived: float) -> float:
         """When a request that has waited since `arrived` may cancel the youngest attempt."""
-        return arrived + PATIENCE * (arrived - next(reversed(self._started.values())))
+        age = arrived - next(reversed(self._started.values()))
+        return arrived + min(PATIENCE * age, self._longest_wait)
 
     def recall_youngest(self, now: float) -> None:
         scope, _ = self._started.popitem()

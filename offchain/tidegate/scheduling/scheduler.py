@@ -52,7 +52,7 @@ class SlotScheduler:
         self._sequence = count()
         self._credit = 0
         self._load = LoadAverage()
-        self._loans = Loans()
+        self._loans = Loans(wait_target)
         self._alarm: asyncio.TimerHandle | None = None
         self.set_limits(limits)
 
@@ -191,7 +191,7 @@ class SlotScheduler:
         now = loop.time()
         while self._free() > 0 and (choice := self._oldest() if self._limits.fifo else self._choose(now)):
             lane, ticket = choice
-            self._queues[lane].take(ticket)
+            self._queues[lane].take(ticket, now)
             if not ticket.granted.cancelled():
                 self._count_running(lane, +1, now)
                 ticket.granted.set_result(None)

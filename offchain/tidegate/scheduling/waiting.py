@@ -1,12 +1,13 @@
 """One lane's bounded queue: who goes next, and who is turned away."""
 
 import asyncio
+import math
 from collections import Counter, OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 
-# Late items get one turn in this many, so a lasting overload cannot hold them forever.
+# The oldest late item gets one turn in this many, so a lasting overload cannot hold it forever.
 LATE_TURN = 8
 
 
@@ -50,6 +51,9 @@ class _RoundRobin:
     def peek(self) -> Ticket:
         return next(iter(next(iter(self.clients.values()))))
 
+    def oldest(self) -> Ticket | None:
+        return next(iter(self.tickets), None)
+
     def end_turn(self, client: str) -> None:
         if client in self.clients:
             self.clients.move_to_end(client)
@@ -64,7 +68,8 @@ class LaneQueue:
         self._timely = _RoundRobin()
         self._late = _RoundRobin()
         self._per_client: Counter[str] = Counter()
-        self._late_passed_over = 0
+        self._last_turn: dict[str, float] = {}
+        self._oldest_passed_over = 0
 
     def __len__(self) -> int:
         return len(self._timely.tickets) + len(self._late.tickets)
@@ -87,25 +92,41 @@ class LaneQueue:
                 self._per_client[ticket.client] -= 1
                 if not self._per_client[ticket.client]:
                     del self._per_client[ticket.client]
+                    self._last_turn.pop(ticket.client, None)
 
     def peek(self, now: float) -> Ticket:
         """The ticket whose turn it is. The queue must not be empty."""
-        while self._timely.tickets:
-            oldest = next(iter(self._timely.tickets))
-            if now - oldest.arrived <= self._wait_target:
-                break
+        while (oldest := self._timely.oldest()) and now - oldest.arrived > self._wait_target:
             self._timely.remove(oldest)
             self._late.add(oldest)
-        late_is_due = not self._timely.tickets or self._late_passed_over >= LATE_TURN - 1
-        return (self._late if self._late.tickets and late_is_due else self._timely).peek()
+        oldest_late = self._late.oldest()
+        if oldest_late is None:
+            return self._timely.peek()
+        if self._oldest_passed_over >= LATE_TURN - 1:
+            return oldest_late
+        late = self._late.peek()
+        if not self._timely.tickets:
+            return late
+        timely = self._timely.peek()
+        return late if self._would_lap(timely, late) else timely
 
-    def take(self, ticket: Ticket) -> None:
+    def take(self, ticket: Ticket, now: float) -> None:
         """Remove a ticket that is being served, and pass the turn on."""
-        group = self._late if ticket in self._late.tickets else self._timely
-        passed_over = group is self._timely and self._late.tickets
-        self._late_passed_over = self._late_passed_over + 1 if passed_over else 0
+        passed_over = self._late.oldest() not in (None, ticket)
+        self._oldest_passed_over = self._oldest_passed_over + 1 if passed_over else 0
+        self._last_turn[ticket.client] = now
         self.discard(ticket)
-        group.end_turn(ticket.client)
+        self._timely.end_turn(ticket.client)
+        self._late.end_turn(ticket.client)
+
+    def _would_lap(self, timely: Ticket, late: Ticket) -> bool:
+        """Whether `timely` would be its client's second turn ahead of a client with only late items.
+
+        Without this, a client that keeps sending would always be timely and make the others late.
+        """
+        if late.client in self._timely.clients:
+            return False
+        return self._last_turn.get(timely.client, -math.inf) > self._last_turn.get(late.client, late.arrived)
 
     def _make_room_for(self, client: str) -> None:
         """Turn away the newest item of whichever client holds the most places, counting the newcomer."""

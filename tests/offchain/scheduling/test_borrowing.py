@@ -1,0 +1,111 @@
+import asyncio
+
+import pytest
+
+from tidegate.scheduling import Lane, Limits
+
+INTERACTIVE, BATCH = Lane
+ONE_SLOT = Limits(1, reserved=0)
+
+
+async def test_the_youngest_item_is_cancelled_and_retried_first_even_in_a_full_queue(make_node):
+    node = make_node(Limits(2), borrow=True, max_queue=1)
+    node.submit(BATCH, "old", 20)
+    young = node.submit(BATCH, "young", 10, at=1)
+    node.submit(BATCH, "next", at=1.5)
+    node.submit(INTERACTIVE, "chat", at=2)
+    await node.finish()
+    assert node.starts == [("old", 0), ("young", 1), ("chat", 2), ("young", 3), ("next", 13)]
+    assert young.result() == "young"
+    assert node.scheduler.stats()[BATCH].retried == 1
+
+
+async def test_work_that_is_not_repeatable_neither_borrows_nor_is_cancelled(make_node):
+    node = make_node(Limits(2), borrow=True)
+    node.submit(BATCH, "first", 10, repeatable=False)
+    node.submit(BATCH, "second", repeatable=False)
+    node.submit(INTERACTIVE, "chat 1", at=1)
+    node.submit(INTERACTIVE, "chat 2", at=1.5)
+    await node.finish()
+    assert node.starts == [("first", 0), ("chat 1", 1), ("chat 2", 2), ("second", 10)]
+
+
+@pytest.mark.parametrize(("age", "wait"), [(1, 0.25), (4, 1), (600, 2)])
+async def test_outside_the_reserve_a_request_waits_by_age_up_to_the_target(make_node, age, wait):
+    node = make_node(ONE_SLOT, borrow=True, wait_target=2)
+    node.submit(BATCH, "item", 1000)
+    node.submit(INTERACTIVE, "chat", at=age)
+    await node.finish()
+    assert node.started("chat") == [age + wait]
+
+
+async def test_nothing_is_cancelled_for_a_request_that_left(make_node):
+    node = make_node(ONE_SLOT, borrow=True)
+    item = node.submit(BATCH, "item", 10)
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(node.submit(INTERACTIVE, "chat", at=4), 4.5)
+    await item
+    assert node.order == ["item"]
+
+
+async def test_an_item_finishes_though_requests_keep_coming(make_node):
+    node = make_node(ONE_SLOT, borrow=True, max_retries=3)
+    item = node.submit(BATCH, "item", 10)
+    for request in range(1, 50):
+        node.submit(INTERACTIVE, request, 0.1, at=request)
+    await item
+    assert len(node.started("item")) == 4
+    assert asyncio.get_running_loop().time() < 15
+    await node.finish()
+
+
+async def test_batch_leaves_room_for_the_recent_interactive_load_until_it_fades(make_node):
+    node = make_node(Limits(8), borrow=True)
+    await asyncio.gather(*(node.submit(INTERACTIVE, f"chat {n}", 300) for n in range(3)))
+    for item in range(8):
+        node.submit(BATCH, item, 1000)
+    await asyncio.sleep(1)
+    assert node.scheduler.running(BATCH) == 5
+    await asyncio.sleep(90)
+    assert node.scheduler.running(BATCH) == 8
+    await node.finish()
+
+
+def slow_to_stop(attempts, error=None):
+    """Work that takes 3 seconds to clean up after a cancellation, and may report it as `error`."""
+
+    async def work():
+        attempts.append(asyncio.get_running_loop().time())
+        try:
+            return await asyncio.sleep(10, "done")
+        except asyncio.CancelledError:
+            await asyncio.sleep(3)
+            if error:
+                raise error from None
+            raise
+
+    return work
+
+
+@pytest.mark.parametrize("error", [None, ConnectionError()])
+async def test_a_cancelled_attempt_keeps_its_slot_until_it_has_stopped(make_node, error):
+    node = make_node(Limits(2), borrow=True)
+    attempts = []
+    node.submit(BATCH, "old", 100)
+    node.submit(BATCH, "next", at=2)  # Arrives during the clean-up, and must not cause a second recall.
+    node.submit(INTERACTIVE, "chat", at=1)
+    await asyncio.sleep(0.5)
+    assert await node.scheduler.run(BATCH, slow_to_stop(attempts, error)) == "done"
+    await node.finish()
+    assert (attempts, node.started("chat"), node.started("old")) == ([0.5, 5], [4], [0])
+
+
+async def test_a_caller_cancelled_during_a_recall_is_not_retried(make_node):
+    node = make_node(ONE_SLOT, borrow=True)
+    attempts = []
+    item = asyncio.create_task(node.scheduler.run(BATCH, slow_to_stop(attempts)))
+    node.submit(INTERACTIVE, "chat", at=1)
+    await asyncio.sleep(2)
+    item.cancel()
+    await node.finish()
+    assert (item.cancelled(), attempts, node.started("chat")) == (True, [0], [2])
