@@ -33,6 +33,8 @@ class NodeTemplate(BaseModel):
         if self.api_key_env in self.env:
             raise ValueError(f"env must not set {self.api_key_env}: each node gets a key of its own")
         for text in (*self.command, *self.env.values()):
+            if "\0" in text:
+                raise ValueError("an argument or a variable cannot hold a NUL character")
             for name in _PLACEHOLDER.findall(text):
                 if name not in _PLACEHOLDER_NAMES:
                     raise ValueError(f"unknown placeholder {{{name}}}; use {', '.join(_PLACEHOLDER_NAMES)}")

@@ -1,0 +1,285 @@
+"""Runs each node as a process on this machine, or hands out servers that already run."""
+
+import asyncio
+import ipaddress
+import os
+import shutil
+import socket
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Annotated, Self
+
+from filelock import FileLock
+from pydantic import BaseModel, Field, HttpUrl, StringConstraints, ValidationError, model_validator
+
+from tidegate.drivers.loading import DriverConfigError, DriverOptions
+from tidegate.drivers.process_group import ProcessGroup, spawn
+from tidegate.drivers.protocol import CannotDeliver, DriverError, Node, NodeSpec, NodeState, NodeTag
+from tidegate.drivers.template import NodeTemplate, VariableName
+
+INHERITED_VARIABLES = (
+    *("PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR"),
+    *("LD_LIBRARY_PATH", "PYTHONPATH", "SSL_CERT_FILE", "SSL_CERT_DIR", "CUDA_HOME", "CUDA_VISIBLE_DEVICES"),
+    *("XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE"),
+)
+"""All that a node sees of the keeper's environment, besides `pass_env`."""
+
+MAX_LOG_BYTES = 16 * 2**20
+_LOG_KEPT_BYTES = 2**16
+_DETAIL_CHARACTERS = 2000
+_LOCK_TIMEOUT = 30.0
+_HOST = "127.0.0.1"
+_GPU_VARIABLE = "CUDA_VISIBLE_DEVICES"
+
+
+def _default_state_dir() -> Path:
+    return Path(os.environ.get("XDG_STATE_HOME") or "~/.local/state", "tidegate", "nodes")
+
+
+def _server_root(url: HttpUrl) -> str:
+    return str(url).rstrip("/").removesuffix("/v1")
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class LocalOptions(DriverOptions):
+    state_dir: Path = Field(default_factory=_default_state_dir)
+    """Holds each node's record and log. Keepers that share it never hand out the same GPU or server."""
+    gpus: tuple[Annotated[str, StringConstraints(pattern=r"^[\w/-]+$")], ...] = ()
+    """Indices or UUIDs; each node gets one. Without any, nodes are neither limited nor kept apart."""
+    attach: tuple[HttpUrl, ...] = ()
+    """Running servers to hand out, one per node, instead of starting any. They must not ask for a key."""
+    allow_plain_http: bool = False
+    """Allows attaching to another machine without TLS, which exposes prompts to the network."""
+    pass_env: tuple[VariableName, ...] = ()
+    """Further variables that nodes inherit, such as HF_TOKEN."""
+    stop_timeout: float = Field(default=10.0, ge=0, le=600)
+    """Seconds between SIGTERM and SIGKILL."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.gpus and self.attach:
+            raise ValueError("set gpus or attach, not both: an attached server has chosen its GPU")
+        if len(set(self.gpus)) < len(self.gpus) or len(set(map(_server_root, self.attach))) < len(
+            self.attach
+        ):
+            raise ValueError("a GPU or a server is listed twice")
+        for url in self.attach:
+            if url.username or url.password or url.query is not None or url.fragment is not None:
+                raise ValueError("attach takes URLs without credentials, query or fragment")
+            if url.scheme == "http" and not (self.allow_plain_http or _is_loopback(url.host or "")):
+                raise ValueError("attaching to another machine takes https, or allow_plain_http")
+        return self
+
+
+class _Record(BaseModel):
+    url: str
+    group: ProcessGroup | None = None
+    """None for an attached server."""
+    gpu: str | None = None
+    api_key: str = Field(default="", repr=False)
+    """Kept only to strike it from the log's tail."""
+
+
+class LocalDriver:
+    """Nodes are recorded on disk and outlive the keeper, so that the next keeper adopts them.
+
+    A node runs as the keeper's user: the environment is filtered, but this is no sandbox.
+    """
+
+    Options = LocalOptions
+
+    def __init__(self, options: LocalOptions, template: NodeTemplate) -> None:
+        if not template.command and not options.attach:
+            raise DriverConfigError("driver 'local' needs a command in the template, or servers in attach")
+        if options.gpus and _GPU_VARIABLE in template.env:
+            raise DriverConfigError(f"the template must not set {_GPU_VARIABLE} when gpus is set")
+        self._options = options
+        self._template = template
+        self._directory = _private_directory(options.state_dir)
+        self._children: dict[ProcessGroup, subprocess.Popen[bytes]] = {}
+
+    async def start(self, spec: NodeSpec) -> None:
+        await asyncio.to_thread(self._start, spec)
+
+    async def renew(self, spec: NodeSpec) -> None:
+        """A local node runs up no bill, so it has no expiry to move."""
+
+    async def stop(self, tag: NodeTag) -> None:
+        record = await asyncio.to_thread(self._read_locked, tag)
+        if record and record.group:
+            with _as_driver_error():
+                await record.group.end(self._log_path(tag), self._options.stop_timeout)
+        await asyncio.to_thread(self._forget, tag, record)
+
+    async def list(self, scope: str) -> Sequence[Node]:
+        return await asyncio.to_thread(self._list, scope)
+
+    async def close(self) -> None:
+        """There is no connection to release."""
+
+    def pid(self, tag: NodeTag) -> int | None:
+        """The id of the node's process and of its group. None if it is unknown, dead or attached."""
+        with _as_driver_error():
+            record = self._read(tag)
+            return record.group.pid if record and record.group and record.group.leader_runs() else None
+
+    def _start(self, spec: NodeSpec) -> None:
+        with self._locked():
+            tags = self._tags()
+            if spec.tag in tags:
+                return
+            records = [record for tag in tags if (record := self._read(tag))]
+            urls = {record.url for record in records}
+            if self._options.attach:
+                servers = [_server_root(url) for url in self._options.attach]
+                self._write(spec.tag, _Record(url=_first_free("attached server", servers, urls)))
+            else:
+                gpus, taken = self._options.gpus, {record.gpu for record in records if record.gpu}
+                self._launch(spec, _free_port(urls), _first_free("GPU", gpus, taken) if gpus else None)
+
+    def _launch(self, spec: NodeSpec, port: int, gpu: str | None) -> None:
+        command, template_env = self._template.render(spec, _HOST, port)
+        env = _inherit([*INHERITED_VARIABLES, *self._options.pass_env]) | template_env
+        if gpu is not None:
+            env[_GPU_VARIABLE] = gpu
+        if shutil.which(command[0], path=env.get("PATH")) is None:
+            raise CannotDeliver(f"the template's program {command[0]!r} is missing or not executable")
+
+        def record(group: ProcessGroup) -> None:
+            self._write(spec.tag, _Record(url=_local_url(port), group=group, gpu=gpu, api_key=spec.api_key))
+
+        group, child = spawn(command, env, self._log_path(spec.tag), record)
+        self._children[group] = child
+
+    def _list(self, scope: str) -> Sequence[Node]:
+        with self._locked():
+            return [self._describe(tag) for tag in self._tags() if tag.scope == scope]
+
+    def _describe(self, tag: NodeTag) -> Node:
+        record = self._read(tag)
+        if record is None:
+            return Node(tag, NodeState.FAILED, None, f"its record {self._record_path(tag)} is damaged")
+        if record.group is None:
+            return Node(tag, NodeState.RUNNING, record.url, "attached")
+        if record.group.leader_runs():
+            _trim_log(self._log_path(tag))
+            return Node(tag, NodeState.RUNNING, record.url)
+        tail = _log_tail(self._log_path(tag)).decode(errors="replace")
+        for secret in filter(None, (record.api_key, *_inherit(self._options.pass_env).values())):
+            tail = tail.replace(secret, "***")
+        detail = f"{self._cause_of_death(record.group)}\n{tail[-_DETAIL_CHARACTERS:]}"
+        return Node(tag, NodeState.FAILED, None, detail.strip())
+
+    def _cause_of_death(self, group: ProcessGroup) -> str:
+        if group not in self._children:
+            return "the process ended"  # only its parent learns the status
+        status = self._children[group].wait()
+        return f"killed by signal {-status}" if status < 0 else f"exited with status {status}"
+
+    def _forget(self, tag: NodeTag, ended: _Record | None) -> None:
+        with self._locked():
+            if self._read(tag) == ended:  # otherwise the tag was started anew while the old node ended
+                self._log_path(tag).unlink(missing_ok=True)
+                self._record_path(tag).unlink(missing_ok=True)
+            if ended and ended.group and (child := self._children.pop(ended.group, None)):
+                child.wait()
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        with _as_driver_error(), FileLock(self._directory / "lock", timeout=_LOCK_TIMEOUT):
+            yield
+
+    def _tags(self) -> Sequence[NodeTag]:
+        return sorted(tag for path in self._directory.glob("*.json") if (tag := NodeTag.parse(path.stem)))
+
+    def _read_locked(self, tag: NodeTag) -> _Record | None:
+        with self._locked():
+            return self._read(tag)
+
+    def _read(self, tag: NodeTag) -> _Record | None:
+        try:
+            return _Record.model_validate_json(self._record_path(tag).read_bytes())
+        except (FileNotFoundError, ValidationError):
+            return None
+
+    def _write(self, tag: NodeTag, record: _Record) -> None:
+        draft = self._directory / "draft"
+        draft.write_text(record.model_dump_json(), encoding="utf-8")
+        draft.replace(self._record_path(tag))
+
+    def _record_path(self, tag: NodeTag) -> Path:
+        return self._directory / f"{tag}.json"
+
+    def _log_path(self, tag: NodeTag) -> Path:
+        return self._directory / f"{tag}.log"
+
+
+@contextmanager
+def _as_driver_error() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise DriverError(f"driver 'local': {error}") from error
+
+
+def _private_directory(state_dir: Path) -> Path:
+    """A folder that only this user can enter, since its records say which processes get killed."""
+    try:
+        directory = state_dir.expanduser().resolve() / "local"
+        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
+        status = directory.stat()
+    except (OSError, RuntimeError) as error:
+        raise DriverConfigError(f"driver 'local': state_dir is unusable: {error}") from None
+    if status.st_uid != os.geteuid() or status.st_mode & 0o077:
+        raise DriverConfigError(f"driver 'local': {directory} must belong to this user and have mode 700")
+    return directory
+
+
+def _inherit(names: Sequence[str]) -> dict[str, str]:
+    return {name: os.environ[name] for name in names if name in os.environ}
+
+
+def _first_free(kind: str, candidates: Sequence[str], taken: set[str]) -> str:
+    for candidate in candidates:
+        if candidate not in taken:
+            return candidate
+    raise CannotDeliver(f"no {kind} is free: all {len(candidates)} are in use")
+
+
+def _local_url(port: int) -> str:
+    return f"http://{_HOST}:{port}"
+
+
+def _free_port(taken_urls: set[str]) -> int:
+    """The system does not know of a port given to a node that has yet to bind it, so those are skipped."""
+    for _ in range(100):
+        with socket.socket() as probe:
+            probe.bind((_HOST, 0))
+            port: int = probe.getsockname()[1]
+        if _local_url(port) not in taken_urls:
+            return port
+    raise DriverError("driver 'local': no loopback port is free")
+
+
+def _log_tail(log: Path) -> bytes:
+    try:
+        with log.open("rb") as file:
+            file.seek(max(0, log.stat().st_size - _LOG_KEPT_BYTES))
+            return file.read(_LOG_KEPT_BYTES)
+    except FileNotFoundError:
+        return b""
+
+
+def _trim_log(log: Path) -> None:
+    """Cut a long log back to its tail. The node appends, so it carries on from the new end."""
+    with suppress(FileNotFoundError):
+        if log.stat().st_size > MAX_LOG_BYTES:
+            log.write_bytes(_log_tail(log))
