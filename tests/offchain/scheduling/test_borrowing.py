@@ -1,8 +1,9 @@
 import asyncio
+from contextlib import suppress
 
 import pytest
 
-from tidegate.scheduling import Lane, Limits
+from tidegate.scheduling import Lane, Limits, QueueFull
 
 INTERACTIVE, BATCH = Lane
 ONE_SLOT = Limits(1, reserved=0)
@@ -79,7 +80,8 @@ def slow_to_stop(attempts, error=None):
         try:
             return await asyncio.sleep(10, "done")
         except asyncio.CancelledError:
-            await asyncio.sleep(3)
+            with suppress(asyncio.CancelledError):
+                await asyncio.sleep(3)
             if error:
                 raise error from None
             raise
@@ -100,12 +102,36 @@ async def test_a_cancelled_attempt_keeps_its_slot_until_it_has_stopped(make_node
     assert (attempts, node.started("chat"), node.started("old")) == ([0.5, 5], [4], [0])
 
 
-async def test_a_caller_cancelled_during_a_recall_is_not_retried(make_node):
+@pytest.mark.parametrize("error", [None, ConnectionError()])
+async def test_a_caller_cancelled_during_a_recall_is_not_retried(make_node, error):
     node = make_node(ONE_SLOT, borrow=True)
     attempts = []
-    item = asyncio.create_task(node.scheduler.run(BATCH, slow_to_stop(attempts)))
+    item = asyncio.create_task(node.scheduler.run(BATCH, slow_to_stop(attempts, error)))
     node.submit(INTERACTIVE, "chat", at=1)
     await asyncio.sleep(2)
     item.cancel()
+    with pytest.raises(ConnectionError if error else asyncio.CancelledError):
+        await item
     await node.finish()
-    assert (item.cancelled(), attempts, node.started("chat")) == (True, [0], [2])
+    assert (attempts, node.started("chat")) == ([0], [2])
+
+
+async def test_a_request_that_arrives_between_a_grant_and_its_start_gets_the_slot(make_node):
+    node = make_node(ONE_SLOT, borrow=True)
+    node.submit(BATCH, "item", 10, at=0.5)
+    for _ in range(2):
+        await node.scheduler.run(INTERACTIVE, lambda: asyncio.sleep(1))
+    assert asyncio.get_running_loop().time() == 2
+    await node.finish()
+
+
+async def test_a_retry_keeps_its_place_when_another_client_needs_room(make_node):
+    node = make_node(Limits(3, reserved=2), borrow=True, max_queue=2)
+    for item in range(3):
+        node.submit(BATCH, item, 10, client="heavy")
+    for chat in ("chat 1", "chat 2"):
+        node.submit(INTERACTIVE, chat, 5, at=1)
+    await asyncio.sleep(2)
+    with pytest.raises(QueueFull):
+        await node.scheduler.run(BATCH, lambda: asyncio.sleep(1), client="light")
+    await node.finish()

@@ -66,3 +66,12 @@ async def test_a_client_that_keeps_sending_does_not_lap_one_that_it_made_late(ma
     node.submit(INTERACTIVE, "light", at=3.5, client="light")
     await node.finish()
     assert node.started("light") == [9]
+
+
+async def test_a_place_cancelled_in_the_same_tick_can_be_taken_over(make_node):
+    node = make_node(ONE_SLOT, max_queue=2)
+    for item in range(3):
+        node.submit(BATCH, item, client="heavy")
+    await asyncio.sleep(0.5)
+    node.tasks.pop(2).cancel()
+    assert await node.scheduler.run(BATCH, lambda: asyncio.sleep(1, "light"), client="light") == "light"
