@@ -23,6 +23,7 @@ from typing import Any, TypeVar
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
+from pydantic_core import from_json
 
 NOTICE = "[stand-in] This is not a real model."
 DEFAULT_MAX_TOKENS = 16
@@ -86,7 +87,7 @@ def _message_texts(messages: object, param: str) -> list[str]:
 
 
 def _bytes(text: str) -> bytes:
-    return text.encode(errors="surrogatepass")  # JSON can carry half of a surrogate pair
+    return text.encode(errors="surrogatepass")  # a header that is not UTF-8 arrives with surrogates
 
 
 def _count_tokens(texts: Iterable[str]) -> int:
@@ -240,8 +241,9 @@ class _Server:
 
     async def _read(self, request: web.Request) -> Json:
         try:
-            body = json.loads(await request.read())
-        except (ValueError, RecursionError):
+            # This parser bounds nesting. json.loads can crash once py_ecc has raised the recursion limit.
+            body = from_json(await request.read())
+        except ValueError:
             raise _ApiError("the body is not valid JSON") from None
         if not isinstance(body, dict):
             raise _ApiError("the body must be a JSON object")
