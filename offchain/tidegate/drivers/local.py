@@ -1,17 +1,16 @@
 """Runs each node as a process on this machine, or hands out servers that already run."""
 
-import asyncio
 import ipaddress
 import os
 import shutil
 import socket
 import subprocess
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import Annotated, Self
 
-from filelock import FileLock
+from filelock import AsyncFileLock
 from pydantic import BaseModel, Field, HttpUrl, StringConstraints, ValidationError, model_validator
 
 from tidegate.drivers.loading import DriverConfigError, DriverOptions
@@ -107,32 +106,7 @@ class LocalDriver:
         self._children: dict[ProcessGroup, subprocess.Popen[bytes]] = {}
 
     async def start(self, spec: NodeSpec) -> None:
-        await asyncio.to_thread(self._start, spec)
-
-    async def renew(self, spec: NodeSpec) -> None:
-        """A local node runs up no bill, so it has no expiry to move."""
-
-    async def stop(self, tag: NodeTag) -> None:
-        record = await asyncio.to_thread(self._read_locked, tag)
-        if record and record.group:
-            with _as_driver_error():
-                await record.group.end(self._log_path(tag), self._options.stop_timeout)
-        await asyncio.to_thread(self._forget, tag, record)
-
-    async def list(self, scope: str) -> Sequence[Node]:
-        return await asyncio.to_thread(self._list, scope)
-
-    async def close(self) -> None:
-        """There is no connection to release."""
-
-    def pid(self, tag: NodeTag) -> int | None:
-        """The id of the node's process and of its group. None if it is unknown, dead or attached."""
-        with _as_driver_error():
-            record = self._read(tag)
-            return record.group.pid if record and record.group and record.group.leader_runs() else None
-
-    def _start(self, spec: NodeSpec) -> None:
-        with self._locked():
+        async with self._locked():
             tags = self._tags()
             if spec.tag in tags:
                 return
@@ -144,6 +118,34 @@ class LocalDriver:
             else:
                 gpus, taken = self._options.gpus, {record.gpu for record in records if record.gpu}
                 self._launch(spec, _free_port(urls), _first_free("GPU", gpus, taken) if gpus else None)
+
+    async def renew(self, spec: NodeSpec) -> None:
+        """A local node runs up no bill, so it has no expiry to move."""
+
+    async def stop(self, tag: NodeTag) -> None:
+        with _as_driver_error():
+            record = self._read(tag)
+            if record and record.group:
+                await record.group.end(self._log_path(tag), self._options.stop_timeout)
+                if child := self._children.pop(record.group, None):
+                    child.wait()
+        async with self._locked():
+            if self._read(tag) == record:  # otherwise the tag was started anew while the old node ended
+                self._log_path(tag).unlink(missing_ok=True)
+                self._record_path(tag).unlink(missing_ok=True)
+
+    async def list(self, scope: str) -> Sequence[Node]:
+        async with self._locked():
+            return [self._describe(tag) for tag in self._tags() if tag.scope == scope]
+
+    async def close(self) -> None:
+        """There is no connection to release."""
+
+    def pid(self, tag: NodeTag) -> int | None:
+        """The id of the node's process and of its group. None if it is unknown, dead or attached."""
+        with _as_driver_error():
+            record = self._read(tag)
+            return record.group.pid if record and record.group and record.group.leader_runs() else None
 
     def _launch(self, spec: NodeSpec, port: int, gpu: str | None) -> None:
         command, template_env = self._template.render(spec, _HOST, port)
@@ -158,10 +160,6 @@ class LocalDriver:
 
         group, child = spawn(command, env, self._log_path(spec.tag), record)
         self._children[group] = child
-
-    def _list(self, scope: str) -> Sequence[Node]:
-        with self._locked():
-            return [self._describe(tag) for tag in self._tags() if tag.scope == scope]
 
     def _describe(self, tag: NodeTag) -> Node:
         record = self._read(tag)
@@ -184,25 +182,15 @@ class LocalDriver:
         status = self._children[group].wait()
         return f"killed by signal {-status}" if status < 0 else f"exited with status {status}"
 
-    def _forget(self, tag: NodeTag, ended: _Record | None) -> None:
-        with self._locked():
-            if self._read(tag) == ended:  # otherwise the tag was started anew while the old node ended
-                self._log_path(tag).unlink(missing_ok=True)
-                self._record_path(tag).unlink(missing_ok=True)
-            if ended and ended.group and (child := self._children.pop(ended.group, None)):
-                child.wait()
-
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        with _as_driver_error(), FileLock(self._directory / "lock", timeout=_LOCK_TIMEOUT):
-            yield
+    @asynccontextmanager
+    async def _locked(self) -> AsyncIterator[None]:
+        """Keeps other keepers out. Nothing awaits under it, so a cancelled start is never half done."""
+        with _as_driver_error():
+            async with AsyncFileLock(self._directory / "lock", timeout=_LOCK_TIMEOUT, run_in_executor=False):
+                yield
 
     def _tags(self) -> Sequence[NodeTag]:
         return sorted(tag for path in self._directory.glob("*.json") if (tag := NodeTag.parse(path.stem)))
-
-    def _read_locked(self, tag: NodeTag) -> _Record | None:
-        with self._locked():
-            return self._read(tag)
 
     def _read(self, tag: NodeTag) -> _Record | None:
         try:

@@ -10,6 +10,7 @@ from contextlib import suppress
 
 import psutil
 import pytest
+from filelock import FileLock
 
 from tests.offchain.drivers.platforms import (
     API_KEY,
@@ -124,9 +125,17 @@ async def test_each_node_gets_its_own_gpu_across_keepers(local, output):
 
 async def test_racing_drivers_start_one_process(local, output, tmp_path):
     template = shell(f'echo started >> "$0"; {IDLE}', str(tmp_path / "starts"))
-    await asyncio.gather(*(local(template).start(spec(1)) for _ in range(4)))
+    await asyncio.gather(*(asyncio.to_thread(asyncio.run, local(template).start(spec(1))) for _ in range(4)))
     await output()
     assert (tmp_path / "starts").read_text() == "started\n"
+
+
+async def test_a_cancelled_start_does_not_go_ahead_later(local, tmp_path):
+    driver = local()
+    with FileLock(tmp_path / "local" / "lock"), pytest.raises(TimeoutError):
+        await asyncio.wait_for(driver.start(spec(1)), 0.05)
+    await asyncio.sleep(0.2)
+    assert await driver.list(SCOPE) == []
 
 
 async def test_an_attached_server_serves_one_lease_at_a_time(local):
