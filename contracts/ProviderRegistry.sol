@@ -1,0 +1,319 @@
+// SPDX-License-Identifier: MIT
+pragma solidity ^0.8.28;
+
+import {AccessManaged} from "@openzeppelin/contracts/access/manager/AccessManaged.sol";
+import {IERC20} from "@openzeppelin/contracts/token/ERC20/IERC20.sol";
+import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
+import {Funds} from "./Funds.sol";
+import {IProviderRegistry} from "./interfaces/IProviderRegistry.sol";
+import {Bounds} from "./libraries/Bounds.sol";
+import {Fees} from "./libraries/Fees.sol";
+import {SortedList} from "./libraries/SortedList.sol";
+
+/// @title ProviderRegistry
+/// @notice See `IProviderRegistry`.
+contract ProviderRegistry is IProviderRegistry, Funds, AccessManaged {
+    using SortedList for SortedList.List;
+
+    struct Market {
+        bool exists;
+        uint16 offers; // Not withdrawn.
+        // Only offers with room. Pools lease from the front and release their dearest lease first, so an offer that
+        // gets room again usually belongs at the front, and neither step searches.
+        SortedList.List ranked;
+    }
+
+    uint256 private constant MAX_TEXT_BYTES = 256;
+    uint256 private constant SLASH_INTERVAL = 1 days;
+
+    Settings private _settings;
+    uint32 private _lastOffer;
+    mapping(address provider => Provider) private _providers;
+    mapping(uint256 offer => Offer) private _offers;
+    mapping(address pool => Market) private _markets;
+
+    constructor(address authority_, IERC20 currency_, Settings memory settings)
+        AccessManaged(authority_)
+        Funds(currency_)
+    {
+        _setSettings(settings);
+    }
+
+    /// @inheritdoc IProviderRegistry
+    function stake(uint96 amount) external payable {
+        _providers[msg.sender].stake += amount;
+        emit Staked(msg.sender, amount);
+        _receive(amount);
+    }
+
+    /// @inheritdoc IProviderRegistry
+    function startUnbonding(uint96 amount) external {
+        Provider storage provider = _providers[msg.sender];
+        _requireStake(provider, amount);
+        provider.stake -= amount;
+        provider.unbonding += amount;
+        provider.unbondedAt = uint32(block.timestamp + _settings.unbondingSeconds);
+        emit UnbondingStarted(msg.sender, amount, provider.unbondedAt);
+    }
+
+    /// @inheritdoc IProviderRegistry
+    function finishUnbonding() external {
+        Provider storage provider = _providers[msg.sender];
+        if (block.timestamp < provider.unbondedAt) revert StillUnbonding(provider.unbondedAt);
+        uint256 amount = provider.unbonding;
+        provider.unbonding = 0;
+        balanceOf[msg.sender] += amount;
+        emit Unbonded(msg.sender, amount);
+    }
+
+    /// @inheritdoc IProviderRegistry
+    function setKeeper(address keeper) external {
+        _providers[msg.sender].keeper = keeper;
+        emit KeeperSet(msg.sender, keeper);
+    }
+
+    /// @inheritdoc IProviderRegistry
+    function listOffer(address pool, Listing calldata listing) external returns (uint32 id) {
+        Market storage market = _markets[pool];
+        Provider storage provider = _providers[msg.sender];
+        if (!market.exists) revert UnknownPool(pool);
+        if (!_mayList(provider)) revert NotApproved(msg.sender);
+        if (market.offers >= _settings.maxOffers) revert TooManyOffers(_settings.maxOffers);
+        ++market.offers;
+        ++provider.offers;
+        _requireStake(provider, 0);
+
+        id = ++_lastOffer;
+        _offers[id].provider = msg.sender;
+        _offers[id].pool = pool;
+        _describe(id, listing);
+    }
+
+    /// @inheritdoc IProviderRegistry
+    function updateOffer(uint32 id, Listing calldata listing) external {
+        _requireOwnOffer(id);
+        _unrank(id);
+        _describe(id, listing);
+    }
+
+    /// @inheritdoc IProviderRegistry
+    function withdrawOffer(uint32 id) external {
+        _requireOwnOffer(id);
+        _withdrawOffer(id);
+    }
+
+    /// @inheritdoc IProviderRegistry
+    function removeOffer(uint32 id) external restricted {
+        if (_offers[id].capacity == 0) revert NotYourOffer(id);
+        _withdrawOffer(id);
+    }
+
+    /// @inheritdoc IProviderRegistry
+    function takeNode(uint32 id) external {
+        Offer storage offer = _offerOfPool(id);
+        ++_providers[offer.provider].leases;
+        if (++offer.leases == offer.capacity) _markets[msg.sender].ranked.remove(id);
+    }
+
+    /// @inheritdoc IProviderRegistry
+    function returnNode(uint32 id, Ending ending) external returns (address provider) {
+        Offer storage offer = _offerOfPool(id);
+        provider = offer.provider;
+        --_providers[provider].leases;
+        if (offer.leases-- == offer.capacity) _rank(id);
+
+        if (ending == Ending.Served) {
+            offer.failures = 0;
+        } else if (ending == Ending.Failed) {
+            uint256 length =
+                Math.min(uint256(_settings.coolDownSeconds) << offer.failures, _settings.maxCoolDownSeconds);
+            // Any cool-down has reached its maximum after this many doublings.
+            if (offer.failures < 24) ++offer.failures;
+            offer.coolsUntil = uint32(block.timestamp + length);
+            emit OfferCooling(id, offer.coolsUntil);
+        }
+    }
+
+    /// @inheritdoc IProviderRegistry
+    function setApproval(address provider, bool approved) external restricted {
+        _providers[provider].approved = approved;
+        _providers[provider].banned = !approved;
+        emit ApprovalSet(provider, approved);
+    }
+
+    /// @inheritdoc IProviderRegistry
+    function correctLatency(uint32 id, uint16 latencyMs) external restricted {
+        Bounds.check("offer", id, 1, _lastOffer);
+        _unrank(id);
+        _offers[id].measuredLatencyMs = latencyMs;
+        _rank(id);
+        emit LatencyCorrected(id, latencyMs);
+    }
+
+    /// @inheritdoc IProviderRegistry
+    function slash(address account, uint96 amount, string calldata reason) external restricted {
+        Provider storage provider = _providers[account];
+        uint256 nextAt = provider.slashedAt + SLASH_INTERVAL;
+        if (block.timestamp < nextAt) revert SlashedRecently(nextAt);
+        uint256 most = Fees.shareDown(uint256(provider.stake) + provider.unbonding, _settings.slashBps);
+        Bounds.check("amount", amount, 1, most);
+
+        uint96 bonded = uint96(Math.min(amount, provider.stake));
+        provider.stake -= bonded;
+        provider.unbonding -= amount - bonded;
+        provider.slashedAt = uint32(block.timestamp);
+        balanceOf[_settings.slashRecipient] += amount;
+        emit Slashed(account, amount, reason);
+    }
+
+    /// @inheritdoc IProviderRegistry
+    function addPool(address pool) external restricted {
+        if (pool.code.length == 0) revert UnknownPool(pool);
+        _markets[pool].exists = true;
+        emit PoolAdded(pool);
+    }
+
+    /// @inheritdoc IProviderRegistry
+    function setSettings(Settings calldata settings) external restricted {
+        _setSettings(settings);
+    }
+
+    /// @inheritdoc IProviderRegistry
+    function bestOffer(address pool, Filter calldata filter) external view returns (Deal memory deal) {
+        SortedList.List storage ranked = _markets[pool].ranked;
+        for (uint32 id = ranked.next(0); id != 0; id = ranked.next(id)) {
+            Offer storage offer = _offers[id];
+            if (
+                block.timestamp < offer.coolsUntil || offer.pricePerHour > filter.maxPricePerHour
+                    || offer.slots < filter.minSlots || offer.minSeconds > filter.maxMinSeconds
+            ) continue;
+            Provider storage provider = _providers[offer.provider];
+            if (_mayList(provider) && provider.stake >= (uint256(provider.leases) + 1) * _settings.stakePerNode) {
+                return Deal(id, offer.pricePerHour, offer.slots, offer.minSeconds);
+            }
+        }
+    }
+
+    /// @inheritdoc IProviderRegistry
+    function rankedOffers(address pool) external view returns (uint32[] memory ids) {
+        SortedList.List storage ranked = _markets[pool].ranked;
+        uint256 count;
+        for (uint32 id = ranked.next(0); id != 0; id = ranked.next(id)) {
+            ++count;
+        }
+        ids = new uint32[](count);
+        for (uint32 id = ranked.previous(0); id != 0; id = ranked.previous(id)) {
+            ids[--count] = id;
+        }
+    }
+
+    /// @inheritdoc IProviderRegistry
+    function getOffer(uint32 id) external view returns (Offer memory) {
+        return _offers[id];
+    }
+
+    /// @inheritdoc IProviderRegistry
+    function providerOf(uint32 id) external view returns (address) {
+        return _offers[id].provider;
+    }
+
+    /// @inheritdoc IProviderRegistry
+    function getProvider(address provider) external view returns (Provider memory) {
+        return _providers[provider];
+    }
+
+    /// @inheritdoc IProviderRegistry
+    function actsFor(address caller, address provider) external view returns (bool) {
+        return caller == provider || caller == _providers[provider].keeper;
+    }
+
+    /// @inheritdoc IProviderRegistry
+    function isPool(address pool) external view returns (bool) {
+        return _markets[pool].exists;
+    }
+
+    /// @inheritdoc IProviderRegistry
+    function getSettings() external view returns (Settings memory) {
+        return _settings;
+    }
+
+    function _setSettings(Settings memory settings) private {
+        Bounds.check("unbondingSeconds", settings.unbondingSeconds, 1, 30 days);
+        Bounds.check("maxCoolDownSeconds", settings.maxCoolDownSeconds, 1, 30 days);
+        Bounds.check("coolDownSeconds", settings.coolDownSeconds, 1, settings.maxCoolDownSeconds);
+        Bounds.check("maxOffers", settings.maxOffers, 1, 1024);
+        Bounds.check("slashBps", settings.slashBps, 0, Bounds.BPS / 5);
+        if (settings.slashRecipient == address(0)) revert ZeroAddress();
+        _settings = settings;
+        emit SettingsSet(settings);
+    }
+
+    /// @dev The offer must be out of the ranking, which this puts it back into.
+    function _describe(uint32 id, Listing calldata listing) private {
+        Bounds.check("pricePerHour", listing.pricePerHour, 1, type(uint80).max);
+        Bounds.check("slots", listing.slots, 1, 1024);
+        Bounds.check("capacity", listing.capacity, 1, 1024);
+        Bounds.check("minSeconds", listing.minSeconds, 0, 1 days);
+        Offer storage offer = _offers[id];
+        offer.pricePerHour = listing.pricePerHour;
+        offer.slots = listing.slots;
+        offer.capacity = listing.capacity;
+        offer.latencyMs = listing.latencyMs;
+        offer.minSeconds = listing.minSeconds;
+        offer.platform = _short("platform bytes", listing.platform);
+        offer.gpu = _short("gpu bytes", listing.gpu);
+        offer.region = _short("region bytes", listing.region);
+        offer.url = _short("url bytes", listing.url);
+        _rank(id);
+        emit OfferSet(id, msg.sender, offer.pool, listing);
+    }
+
+    function _withdrawOffer(uint32 id) private {
+        Offer storage offer = _offers[id];
+        _unrank(id);
+        offer.capacity = 0;
+        --_markets[offer.pool].offers;
+        --_providers[offer.provider].offers;
+        emit OfferWithdrawn(id);
+    }
+
+    function _rank(uint32 id) private {
+        Offer storage offer = _offers[id];
+        if (offer.leases < offer.capacity) _markets[offer.pool].ranked.insertFromFront(id, _rankOf);
+    }
+
+    function _unrank(uint32 id) private {
+        Offer storage offer = _offers[id];
+        if (offer.leases < offer.capacity) _markets[offer.pool].ranked.remove(id);
+    }
+
+    /// @dev The shift keeps prices of a few token units apart after the division.
+    function _rankOf(uint32 id) private view returns (uint256) {
+        Offer storage offer = _offers[id];
+        uint256 latencyMs = offer.measuredLatencyMs == 0 ? offer.latencyMs : offer.measuredLatencyMs;
+        return (offer.pricePerHour * (1000 + latencyMs) << 32) / offer.slots;
+    }
+
+    function _requireStake(Provider storage provider, uint256 extra) private view {
+        uint256 needed = Math.max(provider.leases, provider.offers) * _settings.stakePerNode + extra;
+        if (provider.stake < needed) revert StakeTooLow(needed, provider.stake);
+    }
+
+    function _requireOwnOffer(uint32 id) private view {
+        if (_offers[id].provider != msg.sender || _offers[id].capacity == 0) revert NotYourOffer(id);
+    }
+
+    function _offerOfPool(uint32 id) private view returns (Offer storage offer) {
+        offer = _offers[id];
+        if (offer.pool != msg.sender) revert NotYourOffer(id);
+    }
+
+    function _mayList(Provider storage provider) private view returns (bool) {
+        return provider.approved || (_settings.openListing && !provider.banned);
+    }
+
+    function _short(bytes32 name, string calldata text) private pure returns (string calldata) {
+        Bounds.check(name, bytes(text).length, 0, MAX_TEXT_BYTES);
+        return text;
+    }
+}

@@ -1,0 +1,258 @@
+// SPDX-License-Identifier: MIT
+pragma solidity ^0.8.28;
+
+import {AccessManaged} from "@openzeppelin/contracts/access/manager/AccessManaged.sol";
+import {MerkleProof} from "@openzeppelin/contracts/utils/cryptography/MerkleProof.sol";
+import {Funds} from "./Funds.sol";
+import {IInferenceCallback} from "./interfaces/IInferenceCallback.sol";
+import {INodeAllocator} from "./interfaces/INodeAllocator.sol";
+import {IProviderRegistry} from "./interfaces/IProviderRegistry.sol";
+import {IRequestQueue} from "./interfaces/IRequestQueue.sol";
+import {IScaler} from "./interfaces/IScaler.sol";
+import {Bounds} from "./libraries/Bounds.sol";
+import {Fees, Terms} from "./libraries/Fees.sol";
+import {QueueClaims} from "./queue/QueueClaims.sol";
+import {QueueIntake} from "./queue/QueueIntake.sol";
+
+/// @title RequestQueue
+/// @notice See `IRequestQueue`. This file holds what leases do with tickets, and what happens when they don't.
+contract RequestQueue is QueueIntake, QueueClaims {
+    struct Config {
+        Terms terms;
+        uint96 pricePerMillionGas;
+        Intake intake;
+        Serving serving;
+    }
+
+    uint256 private constant MAX_ANSWER_BYTES = 2048;
+    /// @dev Covers the call itself, so that the callback gets all of its own gas.
+    uint256 private constant CALL_GAS = 10_000;
+
+    IProviderRegistry public immutable registry;
+    INodeAllocator public immutable allocator;
+
+    mapping(uint256 chunk => bytes32) private _outputRoots;
+
+    /// @param allocator_ The address at which the pool's allocator is about to be deployed.
+    constructor(
+        address authority_,
+        IProviderRegistry registry_,
+        IScaler scaler_,
+        INodeAllocator allocator_,
+        Config memory config
+    ) AccessManaged(authority_) Funds(registry_.currency()) QueueIntake(scaler_) {
+        registry = registry_;
+        allocator = allocator_;
+        _setTerms(config.terms, config.pricePerMillionGas);
+        _setIntake(config.intake);
+        _setServing(config.serving);
+    }
+
+    /// @inheritdoc IRequestQueue
+    function claim(uint32 lease, uint256 most, uint256 mostChunks) external returns (Grant[] memory) {
+        Holding storage holding = _authorize(lease);
+        uint256 slots = _slotsForClaims(lease, holding);
+        if (slots == 0) revert LeaseCannotClaim(lease);
+        return _grant(lease, slots, most, mostChunks);
+    }
+
+    /// @inheritdoc IRequestQueue
+    function deliver(uint32 lease, Delivery[] calldata deliveries) external {
+        _deliverAll(lease, _authorize(lease), deliveries);
+    }
+
+    /// @inheritdoc IRequestQueue
+    function deliverAndClaim(uint32 lease, Delivery[] calldata deliveries, uint256 most, uint256 mostChunks)
+        external
+        returns (Grant[] memory)
+    {
+        Holding storage holding = _authorize(lease);
+        _deliverAll(lease, holding, deliveries);
+        return _grant(lease, _slotsForClaims(lease, holding), most, mostChunks);
+    }
+
+    /// @inheritdoc IRequestQueue
+    function deliverInline(uint32 lease, uint256 id, Outcome outcome, bytes calldata answer) external {
+        Holding storage holding = _authorize(lease);
+        Ticket storage ticket = _ticket(id);
+        Request memory request = _request(id, ticket);
+        uint8 served = outcome == Outcome.Delivered ? 1 : 0;
+        if (!request.isInline || !_isDeliverable(id, ticket, request, lease, outcome, served)) {
+            revert NotDeliverable(id);
+        }
+        Bounds.check("answer bytes", answer.length, 0, served * MAX_ANSWER_BYTES);
+
+        --holding.interactive;
+        emit Ended(id, lease, outcome, keccak256(answer));
+        emit AnswerPublished(id, answer);
+        uint256 kept = _end(id, ticket, request, served);
+        _share(holding, kept, Fees.shareDown(kept, _terms[request.termsId].providerBps));
+        _callBack(id, request.payer, holding.provider, outcome, answer);
+    }
+
+    /// @inheritdoc IRequestQueue
+    function expire(uint256[] calldata ids) external returns (uint256 changed) {
+        for (uint256 i; i < ids.length; ++i) {
+            if (_expire(ids[i])) ++changed;
+        }
+    }
+
+    /// @inheritdoc IRequestQueue
+    function sweepFees() external returns (uint256 amount) {
+        if (msg.sender != address(allocator)) revert NotAllocator();
+        amount = _interactive.fees;
+        _interactive.fees = 0;
+        if (amount != 0) _send(msg.sender, amount);
+    }
+
+    /// @inheritdoc IRequestQueue
+    function unsweptFees() external view returns (uint256) {
+        return _interactive.fees;
+    }
+
+    /// @inheritdoc IRequestQueue
+    function verifyInput(uint32 job, uint256 index, bytes32 commitment, bytes32[] calldata proof)
+        external
+        view
+        returns (bool)
+    {
+        return index < _jobs[job].inputs && _proves(_jobs[job].inputRoot, index, commitment, proof);
+    }
+
+    /// @inheritdoc IRequestQueue
+    function verifyOutput(uint32 job, uint256 index, bytes32 commitment, bytes32[] calldata proof)
+        external
+        view
+        returns (bool)
+    {
+        return index < _jobs[job].inputs
+            && _proves(
+            _outputRoots[uint256(job) << CHUNK_BITS | index / _jobs[job].chunkSize], index, commitment, proof
+        );
+    }
+
+    function _deliverAll(uint32 lease, Holding storage holding, Delivery[] calldata deliveries) private {
+        uint256 kept;
+        uint256 providerShare;
+        uint16 requests;
+        for (uint256 i; i < deliveries.length; ++i) {
+            Delivery calldata delivery = deliveries[i];
+            uint256 id = delivery.id;
+            Ticket storage ticket = _ticket(id);
+            Request memory request = _request(id, ticket);
+            if (request.isInline || !_isDeliverable(id, ticket, request, lease, delivery.outcome, delivery.served)) {
+                emit DeliverySkipped(id, lease);
+                continue;
+            }
+            if (_isChunk(id)) {
+                --holding.batch;
+                _outputRoots[id] = delivery.output;
+            } else {
+                ++requests;
+            }
+            emit Ended(id, lease, delivery.outcome, delivery.output);
+            uint256 fee = _end(id, ticket, request, delivery.served);
+            kept += fee;
+            providerShare += Fees.shareDown(fee, _terms[request.termsId].providerBps);
+        }
+        holding.interactive -= requests;
+        _share(holding, kept, providerShare);
+    }
+
+    function _share(Holding storage holding, uint256 kept, uint256 providerShare) private {
+        if (kept == 0) return;
+        balanceOf[holding.provider] += providerShare;
+        _earn(kept - providerShare);
+    }
+
+    function _expire(uint256 id) private returns (bool changed) {
+        Ticket storage ticket = _ticket(id);
+        Request memory request = _request(id, ticket);
+        if (!request.open) return false;
+        bool wasClaimed = ticket.claim.id == id;
+        bool dead = block.timestamp > request.deadline;
+
+        if (wasClaimed && ticket.claim.lease != 0) {
+            if (!_lapse(id, ticket.claim)) return false;
+            if (!dead && ticket.claim.attempts <= _serving.maxRetries) {
+                _pushRetry(id, ticket);
+                return true;
+            }
+        } else {
+            if (!dead) return false;
+            if (wasClaimed && ticket.claim.retryPosition != 0) _removeRetry(id, ticket);
+        }
+
+        Outcome outcome = dead ? Outcome.Expired : Outcome.Abandoned;
+        emit Ended(id, 0, outcome, 0);
+        _earn(_end(id, ticket, request, 0));
+        if (request.isInline) _callBack(id, request.payer, msg.sender, outcome, msg.data[0:0]);
+        return true;
+    }
+
+    /// @dev Takes a claim from its lease, if its time is up or the lease is gone.
+    function _lapse(uint256 id, Claim storage held) private returns (bool) {
+        uint32 lease = held.lease;
+        if (block.timestamp <= held.expiry) {
+            (,, bool live) = allocator.standing(lease);
+            if (live) return false;
+        }
+        Holding storage holding = _holdings[lease];
+        if (_isChunk(id)) --holding.batch;
+        else --holding.interactive;
+        holding.struckAt = uint32(block.timestamp);
+        held.lease = 0;
+        emit Lapsed(id, lease);
+        return true;
+    }
+
+    /// @dev Pays `runner` the prepaid gas and calls the payer. No caller holds state across this, so the callback
+    /// may enter the queue again. Its return data is never copied.
+    function _callBack(uint256 id, address payer, address runner, Outcome outcome, bytes calldata answer) private {
+        Callback memory callback = _callbacks[id];
+        delete _callbacks[id];
+        balanceOf[runner] += callback.fee;
+        if (callback.gasLimit == 0 || payer.code.length == 0) return;
+
+        // A call passes on at most 63/64 of the gas that is left.
+        if (gasleft() < uint256(callback.gasLimit) * 64 / 63 + CALL_GAS) revert CallbackGasShort(id);
+        try IInferenceCallback(payer).onInferenceEnded{gas: callback.gasLimit}(id, outcome, answer) {}
+        catch {
+            emit CallbackFailed(id);
+        }
+    }
+
+    function _authorize(uint32 lease) private returns (Holding storage holding) {
+        holding = _holdings[lease];
+        if (holding.provider == address(0)) holding.provider = allocator.providerOf(lease);
+        address provider = holding.provider;
+        if (msg.sender != provider && !registry.actsFor(msg.sender, provider)) revert NotKeeper(lease, msg.sender);
+    }
+
+    function _slotsForClaims(uint32 lease, Holding storage holding) private view returns (uint256) {
+        (uint256 slots, uint256 attestedAt,) = allocator.standing(lease);
+        return attestedAt > holding.struckAt ? slots : 0;
+    }
+
+    /// @dev A claim past its time limit can still be delivered until someone lapses it.
+    function _isDeliverable(
+        uint256 id,
+        Ticket storage ticket,
+        Request memory request,
+        uint32 lease,
+        Outcome outcome,
+        uint8 served
+    ) private view returns (bool) {
+        return request.open && ticket.claim.id == id && ticket.claim.lease == lease && served <= request.inputs
+            && outcome <= Outcome.Unavailable && (served != 0) == (outcome == Outcome.Delivered);
+    }
+
+    function _proves(bytes32 root, uint256 index, bytes32 commitment, bytes32[] calldata proof)
+        private
+        pure
+        returns (bool)
+    {
+        return
+            MerkleProof.verifyCalldata(proof, root, keccak256(bytes.concat(keccak256(abi.encode(index, commitment)))));
+    }
+}

@@ -1,0 +1,52 @@
+// SPDX-License-Identifier: MIT
+pragma solidity ^0.8.28;
+
+import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
+
+/// @notice The money from which a pool pays rent. Rent that a lease has reserved is no longer in here.
+struct Purse {
+    uint96 allowance; // The bucket: how much of `deposit` may be spent now.
+    uint32 refilledAt;
+    uint128 deposit; // The operator's money.
+    uint128 fees; // Earned from requests, and spent without regard to the budget.
+}
+
+/// @notice The arithmetic of rent and of the budget that limits it.
+library Rent {
+    /// @notice The rent for a lease's seconds `from` to `to`.
+    /// @dev A difference of totals, so rounding never adds up, however the seconds are split.
+    function between(uint256 pricePerHour, uint256 from, uint256 to) internal pure returns (uint256) {
+        return pricePerHour * to / 1 hours - pricePerHour * from / 1 hours;
+    }
+
+    /// @notice Lets the budget flow into the bucket up to `time`.
+    function refill(Purse memory purse, uint256 perDay, uint256 cap, uint32 time) internal pure {
+        uint256 released = perDay * time / 1 days - perDay * purse.refilledAt / 1 days;
+        purse.allowance = uint96(Math.min(purse.allowance + released, cap));
+        purse.refilledAt = time;
+    }
+
+    function spendable(Purse memory purse) internal pure returns (uint256) {
+        return Math.min(purse.allowance, purse.deposit) + purse.fees;
+    }
+
+    /// @notice Takes `amount`, which must be spendable. The bucket goes first, since a full one overflows.
+    /// @return usedFees Whether the bucket was not enough.
+    function take(Purse memory purse, uint256 amount) internal pure returns (bool usedFees) {
+        uint96 budgeted = uint96(Math.min(amount, Math.min(purse.allowance, purse.deposit)));
+        purse.allowance -= budgeted;
+        purse.deposit -= budgeted;
+        usedFees = amount > budgeted;
+        if (usedFees) purse.fees -= uint128(amount - budgeted);
+    }
+
+    /// @notice Returns rent that was reserved and not earned.
+    function giveBack(Purse memory purse, uint128 amount, bool toFees, uint256 cap) internal pure {
+        if (toFees) {
+            purse.fees += amount;
+        } else {
+            purse.deposit += amount;
+            purse.allowance = uint96(Math.min(uint256(purse.allowance) + amount, cap));
+        }
+    }
+}

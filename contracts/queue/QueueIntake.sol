@@ -1,0 +1,292 @@
+// SPDX-License-Identifier: MIT
+pragma solidity ^0.8.28;
+
+import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
+import {SafeCast} from "@openzeppelin/contracts/utils/math/SafeCast.sol";
+import {IRequestQueue} from "../interfaces/IRequestQueue.sol";
+import {IScaler} from "../interfaces/IScaler.sol";
+import {Bounds} from "../libraries/Bounds.sol";
+import {Bucket, DemandWindow, Load} from "../libraries/DemandWindow.sol";
+import {Fees, Terms} from "../libraries/Fees.sol";
+import {ScalingPolicy} from "../libraries/ScalingPolicy.sol";
+import {SortedList} from "../libraries/SortedList.sol";
+import {QueueBook} from "./QueueBook.sol";
+
+/// @notice The clients' side of the queue: prices, submitting, and the record of demand.
+abstract contract QueueIntake is QueueBook {
+    using DemandWindow for Bucket;
+    using SortedList for SortedList.List;
+
+    /// @dev All the settings that `submit` reads, in one word. The prices are copies of the current terms.
+    struct Door {
+        uint64 basePrice;
+        uint64 interactivePrice;
+        uint16 termsId;
+        uint24 maxUnits;
+        uint16 maxWaiting;
+        uint24 requestLifetime;
+        uint32 earliestDeadline; // Keeps deadlines in order after the lifetime is shortened.
+        bool paused;
+    }
+
+    struct JobDoor {
+        uint16 maxJobs;
+        uint8 chunkSize;
+        uint24 minLifetime;
+        uint24 maxLifetime;
+        uint96 pricePerMillionGas;
+    }
+
+    /// @dev What an inline request has set aside for whoever ends it.
+    struct Callback {
+        uint32 gasLimit;
+        uint128 fee;
+    }
+
+    uint256 private constant MAX_JOB_INPUTS = 100_000;
+    uint256 private constant MAX_PROMPT_BYTES = 16_384;
+    uint256 private constant MAX_CALLBACK_GAS = 1_000_000;
+    /// @dev Covers a transaction of its own with the longest answer in its calldata and its event.
+    uint256 private constant INLINE_GAS = 150_000;
+
+    IScaler public immutable scaler;
+    uint256 private immutable _bucketSeconds;
+
+    Door private _door;
+    JobDoor private _jobDoor;
+    mapping(uint256 id => Callback) internal _callbacks;
+
+    constructor(IScaler scaler_) {
+        scaler = scaler_;
+        _bucketSeconds = scaler_.bucketSeconds();
+    }
+
+    /// @inheritdoc IRequestQueue
+    function deposit(address account, uint256 amount) external payable {
+        if (account == address(0)) revert ZeroAddress();
+        balanceOf[account] += amount;
+        emit Deposited(account, amount);
+        _receive(amount);
+    }
+
+    /// @inheritdoc IRequestQueue
+    function submit(bytes32 input, uint256 units, uint256 maxFee) external payable returns (uint256 id) {
+        id = _enqueue(input, units, false);
+        _chargeUpTo(quote(units), maxFee);
+    }
+
+    /// @inheritdoc IRequestQueue
+    function submitInline(bytes calldata prompt, uint256 units, uint256 callbackGas, uint256 maxFee)
+        external
+        payable
+        returns (uint256 id)
+    {
+        Bounds.check("prompt bytes", prompt.length, 1, MAX_PROMPT_BYTES);
+        Bounds.check("callbackGas", callbackGas, 0, MAX_CALLBACK_GAS);
+        id = _enqueue(keccak256(prompt), units, true);
+        _callbacks[id] = Callback(uint32(callbackGas), uint128(_callbackFee(callbackGas)));
+        emit InputPublished(id, prompt, callbackGas);
+        _chargeUpTo(quoteInline(units, callbackGas), maxFee);
+    }
+
+    /// @inheritdoc IRequestQueue
+    function submitJob(bytes32 inputRoot, uint256 inputs, uint256 units, uint256 lifetime, uint256 maxFee)
+        external
+        payable
+        returns (uint256)
+    {
+        _admit(units);
+        Bounds.check("inputs", inputs, 1, MAX_JOB_INPUTS);
+        Bounds.check("lifetime", lifetime, _jobDoor.minLifetime, _jobDoor.maxLifetime);
+        if (_batch.openJobs >= _jobDoor.maxJobs) revert LaneFull(_jobDoor.maxJobs);
+
+        uint32 id = ++_batch.lastJob;
+        ++_batch.openJobs;
+        _batch.bucket = _record(true, _batch.bucket, inputs, inputs * units);
+        _openJobs.append(id);
+        uint32 deadline = uint32(block.timestamp + lifetime);
+        _jobs[id] = Job({
+            payer: msg.sender,
+            deadline: deadline,
+            units: uint24(units),
+            termsId: _door.termsId,
+            chunkSize: _jobDoor.chunkSize,
+            inputs: uint24(inputs),
+            unclaimed: uint24(inputs),
+            served: 0,
+            refunded: 0,
+            inputRoot: inputRoot
+        });
+        emit JobSubmitted(id, msg.sender, inputRoot, inputs, units, _jobDoor.chunkSize, deadline);
+        _chargeUpTo(quoteJob(inputs, units), maxFee);
+        return id;
+    }
+
+    /// @inheritdoc IRequestQueue
+    function closeJob(uint32 id) external {
+        Job storage job = _jobs[id];
+        if (block.timestamp > job.deadline) {
+            if (job.unclaimed == 0) revert JobNotClosable(id);
+        } else {
+            if (msg.sender != job.payer) revert JobNotClosable(id);
+            job.deadline = uint32(block.timestamp - 1);
+        }
+        _refundUnclaimed(id);
+    }
+
+    /// @inheritdoc IRequestQueue
+    function reportDemand(uint24 requests, uint40 units) external restricted {
+        _interactive.bucket = _record(false, _interactive.bucket, requests, units);
+        emit DemandReported(msg.sender, requests, units);
+    }
+
+    /// @inheritdoc IRequestQueue
+    function setTerms(Terms calldata terms, uint96 pricePerMillionGas) external restricted {
+        _setTerms(terms, pricePerMillionGas);
+    }
+
+    /// @inheritdoc IRequestQueue
+    function setIntake(Intake calldata intake) external restricted {
+        _setIntake(intake);
+    }
+
+    /// @inheritdoc IRequestQueue
+    function setPaused(bool paused) external restricted {
+        _door.paused = paused;
+        emit PausedSet(paused);
+    }
+
+    /// @inheritdoc IRequestQueue
+    function backlog() external view returns (Backlog memory result) {
+        result.interactiveBucket = _interactive.bucket;
+        result.batchBucket = _batch.bucket;
+        result.waiting = _liveUnclaimed() + (_interactive.hasRetries ? _retries[false].length : 0);
+        result.waitingChunks = _batch.retries;
+        if (_batch.openJobs != 0) result.jobs = _liveJobs();
+    }
+
+    /// @inheritdoc IRequestQueue
+    function getTerms() external view returns (Terms memory, uint256) {
+        return (_terms[_door.termsId], _jobDoor.pricePerMillionGas);
+    }
+
+    /// @inheritdoc IRequestQueue
+    function getIntake() external view returns (Intake memory, bool) {
+        Intake memory intake = Intake({
+            maxUnits: _door.maxUnits,
+            maxWaiting: _door.maxWaiting,
+            requestLifetime: _door.requestLifetime,
+            maxJobs: _jobDoor.maxJobs,
+            chunkSize: _jobDoor.chunkSize,
+            minJobLifetime: _jobDoor.minLifetime,
+            maxJobLifetime: _jobDoor.maxLifetime
+        });
+        return (intake, _door.paused);
+    }
+
+    /// @inheritdoc IRequestQueue
+    function quote(uint256 units) public view returns (uint256) {
+        return Fees.priceUp(_door.basePrice, _door.interactivePrice, units, 1, 1);
+    }
+
+    /// @inheritdoc IRequestQueue
+    function quoteInline(uint256 units, uint256 callbackGas) public view returns (uint256) {
+        return quote(units) + _callbackFee(callbackGas);
+    }
+
+    /// @inheritdoc IRequestQueue
+    function quoteJob(uint256 inputs, uint256 units) public view returns (uint256) {
+        return _jobFee(_terms[_door.termsId], inputs, units, _jobDoor.chunkSize);
+    }
+
+    function _setTerms(Terms memory terms, uint96 pricePerMillionGas) internal {
+        // Neither a price nor the booking share can be 0, or demand would be free to fake.
+        Bounds.check("interactivePrice", terms.interactivePrice, 1, type(uint64).max);
+        Bounds.check("batchPrice", terms.batchPrice, 1, type(uint64).max);
+        Bounds.check("bookingBps", terms.bookingBps, 1, Bounds.BPS / 4);
+        Bounds.check("providerBps", terms.providerBps, 1, Bounds.BPS * 9 / 10);
+        uint16 termsId = SafeCast.toUint16(uint256(_door.termsId) + 1);
+        _terms[termsId] = terms;
+        _door.termsId = termsId;
+        _door.basePrice = terms.basePrice;
+        _door.interactivePrice = terms.interactivePrice;
+        _jobDoor.pricePerMillionGas = pricePerMillionGas;
+        emit TermsSet(termsId, terms, pricePerMillionGas);
+    }
+
+    function _setIntake(Intake memory intake) internal {
+        Bounds.check("maxUnits", intake.maxUnits, 1, 2_000_000);
+        Bounds.check("maxWaiting", intake.maxWaiting, 1, 50_000);
+        Bounds.check("requestLifetime", intake.requestLifetime, 10, 1 days);
+        Bounds.check("maxJobs", intake.maxJobs, 1, 256);
+        Bounds.check("chunkSize", intake.chunkSize, 1, 128);
+        Bounds.check("maxJobLifetime", intake.maxJobLifetime, 10, 30 days);
+        Bounds.check("minJobLifetime", intake.minJobLifetime, 10, intake.maxJobLifetime);
+        _door.earliestDeadline = _ticket(_interactive.lastId).request.deadline;
+        _door.maxUnits = intake.maxUnits;
+        _door.maxWaiting = intake.maxWaiting;
+        _door.requestLifetime = intake.requestLifetime;
+        _jobDoor.maxJobs = intake.maxJobs;
+        _jobDoor.chunkSize = intake.chunkSize;
+        _jobDoor.minLifetime = intake.minJobLifetime;
+        _jobDoor.maxLifetime = intake.maxJobLifetime;
+        emit IntakeSet(intake);
+    }
+
+    function _enqueue(bytes32 input, uint256 units, bool isInline) private returns (uint40 id) {
+        _admit(units);
+        uint16 unclaimed = _interactive.unclaimed;
+        if (unclaimed >= _door.maxWaiting) {
+            unclaimed = _liveUnclaimed();
+            if (unclaimed >= _door.maxWaiting) revert LaneFull(_door.maxWaiting);
+        }
+
+        id = _interactive.lastId + 1;
+        Ticket storage ticket = _ring[id % RING_SIZE];
+        if (ticket.request.open) {
+            Ticket storage evicted = _overflow[id - RING_SIZE];
+            evicted.request = ticket.request;
+            if (ticket.claim.id == id - RING_SIZE) evicted.claim = ticket.claim;
+        }
+        uint32 deadline = uint32(Math.max(block.timestamp + _door.requestLifetime, _door.earliestDeadline));
+        ticket.request = Request(msg.sender, deadline, uint24(units), _door.termsId, 1, isInline, true);
+        (_interactive.lastId, _interactive.unclaimed, _interactive.bucket) =
+        (id, unclaimed + 1, _record(false, _interactive.bucket, 1, units));
+        emit Submitted(id, msg.sender, input, units, deadline);
+    }
+
+    /// @dev Adds demand to a lane's open bucket, or to a new one if its time is over.
+    function _record(bool isBatch, Bucket open, uint256 requests, uint256 units) private returns (Bucket) {
+        uint256 epoch = block.timestamp / _bucketSeconds;
+        if (open.epochOf() != epoch) scaler.archive(isBatch, open);
+        return open.add(epoch, requests, units);
+    }
+
+    function _chargeUpTo(uint256 fee, uint256 maxFee) private {
+        if (fee > maxFee) revert FeeAboveLimit(fee, maxFee);
+        _charge(fee);
+    }
+
+    function _admit(uint256 units) private view {
+        if (_door.paused) revert Paused();
+        Bounds.check("units", units, 1, _door.maxUnits);
+    }
+
+    function _callbackFee(uint256 callbackGas) private view returns (uint256) {
+        return Math.ceilDiv((callbackGas + INLINE_GAS) * _jobDoor.pricePerMillionGas, 1e6);
+    }
+
+    function _liveJobs() private view returns (ScalingPolicy.Due[] memory jobs) {
+        uint256 count;
+        for (uint32 id = _openJobs.next(0); id != 0; id = _openJobs.next(id)) {
+            if (_jobs[id].deadline >= block.timestamp) ++count;
+        }
+        jobs = new ScalingPolicy.Due[](count);
+        for (uint32 id = _openJobs.previous(0); count != 0; id = _openJobs.previous(id)) {
+            Job storage job = _jobs[id];
+            if (job.deadline < block.timestamp) continue;
+            uint256 inputs = job.unclaimed;
+            jobs[--count] = ScalingPolicy.Due(Load(inputs, inputs * job.units), job.deadline);
+        }
+    }
+}

@@ -1,0 +1,1 @@
+"""All contact with the chain. No other package imports web3."""
