@@ -1,0 +1,65 @@
+"""An EVM inside this process."""
+
+import re
+
+from pyrevm import EVM, BlockEnv, CfgEnv, Env
+
+from tests.harness.chain import CHAIN_ID, FAUCET, FAUCET_BALANCE, GAS_LIMIT, Chain, Receipt
+from tidegate.chain.abi import Reverted, checksummed
+
+_NO_SIZE_LIMIT = 2**24
+
+
+class RevmChain(Chain):
+    """Fast, but `gas_used` is too low: pyrevm keeps storage warm from one transaction to the next."""
+
+    def __init__(self):
+        super().__init__()
+        config = CfgEnv(chain_id=CHAIN_ID, limit_contract_code_size=_NO_SIZE_LIMIT)
+        self._evm = EVM(env=Env(cfg=config), gas_limit=GAS_LIMIT, spec_id="CANCUN")
+        self._evm.set_balance(FAUCET, FAUCET_BALANCE)
+        self._set_time()
+
+    def send(self, call, sender, gas=GAS_LIMIT):
+        returned, address = self._run(call, sender, gas)
+        result = self._evm.result
+        logs = [(log.address, *log.data) for log in result.logs]
+        return Receipt(self, call, returned, result.gas_used, logs, address)
+
+    def read(self, call, sender=FAUCET):
+        state = self._snapshot()
+        try:
+            return call.decode(self._run(call, sender, GAS_LIMIT)[0])
+        finally:
+            self._restore(state)
+
+    def balance(self, address):
+        return self._evm.get_balance(address)
+
+    def nonce(self, address):
+        """Only deployments count here."""
+        return self._evm.basic(address).nonce
+
+    def _run(self, call, sender, gas):
+        try:
+            if call.to is None:
+                return b"", checksummed(self._evm.deploy(sender, call.data, call.value, gas))
+            return self._evm.message_call(sender, call.to, call.data, call.value, gas), None
+        except RuntimeError as failure:
+            # pyrevm gives a failure only as text.
+            if revert := re.match(r"Revert .*output: 0x(\w*)", str(failure)):
+                raise self._error(bytes.fromhex(revert[1])) from None
+            if str(failure).startswith("Halt"):
+                raise Reverted("Halted", {"reason": str(failure)}) from None
+            raise
+        finally:
+            self._evm.reset_transient_storage()
+
+    def _set_time(self):
+        self._evm.set_block_env(BlockEnv(timestamp=self.now, prevrandao=bytes(32), excess_blob_gas=0))
+
+    def _snapshot(self):
+        return self._evm.snapshot()
+
+    def _restore(self, state):
+        self._evm.revert(state)
