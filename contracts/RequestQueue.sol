@@ -2,7 +2,6 @@
 pragma solidity ^0.8.28;
 
 import {AccessManaged} from "@openzeppelin/contracts/access/manager/AccessManaged.sol";
-import {MerkleProof} from "@openzeppelin/contracts/utils/cryptography/MerkleProof.sol";
 import {Funds} from "./Funds.sol";
 import {IInferenceCallback} from "./interfaces/IInferenceCallback.sol";
 import {INodeAllocator} from "./interfaces/INodeAllocator.sol";
@@ -31,7 +30,8 @@ contract RequestQueue is QueueIntake, QueueClaims {
     IProviderRegistry public immutable registry;
     INodeAllocator public immutable allocator;
 
-    mapping(uint256 chunk => bytes32) private _outputRoots;
+    /// @inheritdoc IRequestQueue
+    mapping(uint256 chunk => bytes32) public outputRoot;
 
     /// @param allocator_ The address at which the pool's allocator is about to be deployed.
     constructor(
@@ -110,27 +110,6 @@ contract RequestQueue is QueueIntake, QueueClaims {
         return _interactive.fees;
     }
 
-    /// @inheritdoc IRequestQueue
-    function verifyInput(uint32 job, uint256 index, bytes32 commitment, bytes32[] calldata proof)
-        external
-        view
-        returns (bool)
-    {
-        return index < _jobs[job].inputs && _proves(_jobs[job].inputRoot, index, commitment, proof);
-    }
-
-    /// @inheritdoc IRequestQueue
-    function verifyOutput(uint32 job, uint256 index, bytes32 commitment, bytes32[] calldata proof)
-        external
-        view
-        returns (bool)
-    {
-        return index < _jobs[job].inputs
-            && _proves(
-            _outputRoots[uint256(job) << CHUNK_BITS | index / _jobs[job].chunkSize], index, commitment, proof
-        );
-    }
-
     function _deliverAll(uint32 lease, Holding storage holding, Delivery[] calldata deliveries) private {
         uint256 kept;
         uint256 providerShare;
@@ -146,7 +125,7 @@ contract RequestQueue is QueueIntake, QueueClaims {
             }
             if (_isChunk(id)) {
                 --holding.batch;
-                _outputRoots[id] = delivery.output;
+                outputRoot[id] = delivery.output;
             } else {
                 ++requests;
             }
@@ -245,14 +224,5 @@ contract RequestQueue is QueueIntake, QueueClaims {
     ) private view returns (bool) {
         return request.open && ticket.claim.id == id && ticket.claim.lease == lease && served <= request.inputs
             && outcome <= Outcome.Unavailable && (served != 0) == (outcome == Outcome.Delivered);
-    }
-
-    function _proves(bytes32 root, uint256 index, bytes32 commitment, bytes32[] calldata proof)
-        private
-        pure
-        returns (bool)
-    {
-        return
-            MerkleProof.verifyCalldata(proof, root, keccak256(bytes.concat(keccak256(abi.encode(index, commitment)))));
     }
 }

@@ -6,6 +6,9 @@ import {Terms} from "../libraries/Fees.sol";
 import {ScalingPolicy} from "../libraries/ScalingPolicy.sol";
 import {IFunds} from "./IFunds.sol";
 
+/// @dev The low bits of a chunk's id, which hold its index in the job.
+uint256 constant CHUNK_BITS = 40;
+
 /// @title One pool's requests: escrow, two lanes, claims, deliveries and refunds.
 /// @notice A *ticket* is what a lease claims: an interactive request, or one chunk of a batch job. Requests are
 /// numbered from 1; a chunk's id is `job << 40 | index of the chunk`. No id is ever used twice.
@@ -103,7 +106,7 @@ interface IRequestQueue is IFunds {
         Bucket batchBucket;
         uint256 waiting; // Live interactive requests that no lease holds, and any that await another attempt.
         uint256 waitingChunks; // Chunks that await another attempt.
-        ScalingPolicy.Due[] jobs; // Live jobs with unclaimed input, oldest first.
+        ScalingPolicy.Due[] jobs; // Jobs with unclaimed input, oldest first, whether or not their deadline has passed.
     }
 
     event Submitted(uint256 indexed id, address indexed payer, bytes32 input, uint256 units, uint256 deadline);
@@ -166,7 +169,7 @@ interface IRequestQueue is IFunds {
         returns (uint256 id);
 
     /// @notice Escrows the fee for a batch job of up to 100,000 inputs, each with an allowance of `units`.
-    /// @param inputRoot The Merkle root of the inputs' commitments; see `verifyInput`.
+    /// @param inputRoot The Merkle root of the inputs' commitments; see `JobProofs`.
     /// @param lifetime Seconds until its deadline.
     function submitJob(bytes32 inputRoot, uint256 inputs, uint256 units, uint256 lifetime, uint256 maxFee)
         external
@@ -239,18 +242,8 @@ interface IRequestQueue is IFunds {
     /// @notice What a lease holds.
     function getHolding(uint32 lease) external view returns (Holding memory);
 
-    /// @notice Whether `commitment` is input number `index` of the job. A leaf is
-    /// `keccak256(keccak256(abi.encode(index, commitment)))`, and pairs are hashed in sorted order.
-    function verifyInput(uint32 job, uint256 index, bytes32 commitment, bytes32[] calldata proof)
-        external
-        view
-        returns (bool);
-
-    /// @notice Whether `commitment` was delivered for input number `index`. Each chunk has a tree of its own.
-    function verifyOutput(uint32 job, uint256 index, bytes32 commitment, bytes32[] calldata proof)
-        external
-        view
-        returns (bool);
+    /// @notice The Merkle root that was delivered for a chunk, or 0. `JobProofs` checks an output against it.
+    function outputRoot(uint256 chunk) external view returns (bytes32);
 
     /// @notice The work that waits, as the scaler reads it.
     function backlog() external view returns (Backlog memory);

@@ -60,7 +60,8 @@ library ScalingPolicy {
 
     /// @notice The unclaimed part of a batch job.
     struct Due {
-        Load load;
+        uint256 inputs;
+        uint256 units; // Per input.
         uint256 deadline;
     }
 
@@ -70,7 +71,7 @@ library ScalingPolicy {
         Load forecast; // Per hour.
         uint256 waiting; // Live interactive requests that no lease holds.
         uint256 waitingChunks; // Batch chunks that await another attempt.
-        Due[] jobs; // In the order in which they will be claimed.
+        Due[] jobs; // In the order in which they will be claimed. Those past their deadline count for nothing.
     }
 
     struct Fleet {
@@ -190,16 +191,17 @@ library ScalingPolicy {
         pure
         returns (uint256)
     {
-        if (demand.jobs.length == 0) return demand.waiting + demand.waitingChunks == 0 ? 0 : 1;
         Load memory ahead;
         uint256 batchNeed;
         for (uint256 i; i < demand.jobs.length; ++i) {
             Due memory job = demand.jobs[i];
-            ahead.requests += job.load.requests;
-            ahead.units += job.load.units;
+            if (job.deadline < time) continue;
+            ahead.requests += job.inputs;
+            ahead.units += job.inputs * job.units;
             uint256 left = Math.saturatingSub(job.deadline, time + settings.leadSeconds);
             batchNeed = Math.max(batchNeed, needFor(settings, ahead, Math.max(left, SHORTEST_PLAN)));
         }
+        if (batchNeed == 0) return demand.waiting + demand.waitingChunks == 0 ? 0 : 1;
         return Math.ceilDiv(need + batchNeed, ONE_NODE);
     }
 

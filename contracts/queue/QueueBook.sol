@@ -5,7 +5,7 @@ import {AccessManaged} from "@openzeppelin/contracts/access/manager/AccessManage
 import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
 import {SafeCast} from "@openzeppelin/contracts/utils/math/SafeCast.sol";
 import {Funds} from "../Funds.sol";
-import {IRequestQueue} from "../interfaces/IRequestQueue.sol";
+import {CHUNK_BITS, IRequestQueue} from "../interfaces/IRequestQueue.sol";
 import {Bucket} from "../libraries/DemandWindow.sol";
 import {Fees, Terms} from "../libraries/Fees.sol";
 import {SortedList} from "../libraries/SortedList.sol";
@@ -38,7 +38,6 @@ abstract contract QueueBook is IRequestQueue, Funds, AccessManaged {
 
     /// @dev New requests reuse these words, at a quarter of the price of fresh ones.
     uint256 internal constant RING_SIZE = 256;
-    uint256 internal constant CHUNK_BITS = 40;
 
     InteractiveLane internal _interactive;
     BatchLane internal _batch;

@@ -2,7 +2,7 @@
 pragma solidity ^0.8.28;
 
 import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
-import {IRequestQueue} from "../interfaces/IRequestQueue.sol";
+import {CHUNK_BITS, IRequestQueue} from "../interfaces/IRequestQueue.sol";
 import {Bounds} from "../libraries/Bounds.sol";
 import {SlotPolicy} from "../libraries/SlotPolicy.sol";
 import {SortedList} from "../libraries/SortedList.sol";
@@ -32,7 +32,7 @@ abstract contract QueueClaims is QueueBook {
     mapping(uint256 lease => Holding) internal _holdings;
 
     /// @inheritdoc IRequestQueue
-    function setServing(Serving calldata serving) external restricted {
+    function setServing(Serving memory serving) external restricted {
         _setServing(serving);
     }
 

@@ -6,7 +6,7 @@ import {SafeCast} from "@openzeppelin/contracts/utils/math/SafeCast.sol";
 import {IRequestQueue} from "../interfaces/IRequestQueue.sol";
 import {IScaler} from "../interfaces/IScaler.sol";
 import {Bounds} from "../libraries/Bounds.sol";
-import {Bucket, DemandWindow, Load} from "../libraries/DemandWindow.sol";
+import {Bucket, DemandWindow} from "../libraries/DemandWindow.sol";
 import {Fees, Terms} from "../libraries/Fees.sol";
 import {ScalingPolicy} from "../libraries/ScalingPolicy.sol";
 import {SortedList} from "../libraries/SortedList.sol";
@@ -17,7 +17,7 @@ abstract contract QueueIntake is QueueBook {
     using DemandWindow for Bucket;
     using SortedList for SortedList.List;
 
-    /// @dev All the settings that `submit` reads, in one word. The prices are copies of the current terms.
+    /// @dev All the settings that `submit` reads, in one word. Most are copies from the terms and the intake.
     struct Door {
         uint64 basePrice;
         uint64 interactivePrice;
@@ -27,14 +27,6 @@ abstract contract QueueIntake is QueueBook {
         uint24 requestLifetime;
         uint32 earliestDeadline; // Keeps deadlines in order after the lifetime is shortened.
         bool paused;
-    }
-
-    struct JobDoor {
-        uint16 maxJobs;
-        uint8 chunkSize;
-        uint24 minLifetime;
-        uint24 maxLifetime;
-        uint96 pricePerMillionGas;
     }
 
     /// @dev What an inline request has set aside for whoever ends it.
@@ -53,7 +45,8 @@ abstract contract QueueIntake is QueueBook {
     uint256 private immutable _bucketSeconds;
 
     Door private _door;
-    JobDoor private _jobDoor;
+    Intake private _intake;
+    uint96 private _pricePerMillionGas;
     mapping(uint256 id => Callback) internal _callbacks;
 
     constructor(IScaler scaler_) {
@@ -97,8 +90,8 @@ abstract contract QueueIntake is QueueBook {
     {
         _admit(units);
         Bounds.check("inputs", inputs, 1, MAX_JOB_INPUTS);
-        Bounds.check("lifetime", lifetime, _jobDoor.minLifetime, _jobDoor.maxLifetime);
-        if (_batch.openJobs >= _jobDoor.maxJobs) revert LaneFull(_jobDoor.maxJobs);
+        Bounds.check("lifetime", lifetime, _intake.minJobLifetime, _intake.maxJobLifetime);
+        if (_batch.openJobs >= _intake.maxJobs) revert LaneFull(_intake.maxJobs);
 
         uint32 id = ++_batch.lastJob;
         ++_batch.openJobs;
@@ -110,14 +103,14 @@ abstract contract QueueIntake is QueueBook {
             deadline: deadline,
             units: uint24(units),
             termsId: _door.termsId,
-            chunkSize: _jobDoor.chunkSize,
+            chunkSize: _intake.chunkSize,
             inputs: uint24(inputs),
             unclaimed: uint24(inputs),
             served: 0,
             refunded: 0,
             inputRoot: inputRoot
         });
-        emit JobSubmitted(id, msg.sender, inputRoot, inputs, units, _jobDoor.chunkSize, deadline);
+        emit JobSubmitted(id, msg.sender, inputRoot, inputs, units, _intake.chunkSize, deadline);
         _chargeUpTo(quoteJob(inputs, units), maxFee);
         return id;
     }
@@ -141,12 +134,12 @@ abstract contract QueueIntake is QueueBook {
     }
 
     /// @inheritdoc IRequestQueue
-    function setTerms(Terms calldata terms, uint96 pricePerMillionGas) external restricted {
+    function setTerms(Terms memory terms, uint96 pricePerMillionGas) external restricted {
         _setTerms(terms, pricePerMillionGas);
     }
 
     /// @inheritdoc IRequestQueue
-    function setIntake(Intake calldata intake) external restricted {
+    function setIntake(Intake memory intake) external restricted {
         _setIntake(intake);
     }
 
@@ -162,26 +155,17 @@ abstract contract QueueIntake is QueueBook {
         result.batchBucket = _batch.bucket;
         result.waiting = _liveUnclaimed() + (_interactive.hasRetries ? _retries[false].length : 0);
         result.waitingChunks = _batch.retries;
-        if (_batch.openJobs != 0) result.jobs = _liveJobs();
+        result.jobs = _dueJobs();
     }
 
     /// @inheritdoc IRequestQueue
     function getTerms() external view returns (Terms memory, uint256) {
-        return (_terms[_door.termsId], _jobDoor.pricePerMillionGas);
+        return (_terms[_door.termsId], _pricePerMillionGas);
     }
 
     /// @inheritdoc IRequestQueue
     function getIntake() external view returns (Intake memory, bool) {
-        Intake memory intake = Intake({
-            maxUnits: _door.maxUnits,
-            maxWaiting: _door.maxWaiting,
-            requestLifetime: _door.requestLifetime,
-            maxJobs: _jobDoor.maxJobs,
-            chunkSize: _jobDoor.chunkSize,
-            minJobLifetime: _jobDoor.minLifetime,
-            maxJobLifetime: _jobDoor.maxLifetime
-        });
-        return (intake, _door.paused);
+        return (_intake, _door.paused);
     }
 
     /// @inheritdoc IRequestQueue
@@ -196,7 +180,7 @@ abstract contract QueueIntake is QueueBook {
 
     /// @inheritdoc IRequestQueue
     function quoteJob(uint256 inputs, uint256 units) public view returns (uint256) {
-        return _jobFee(_terms[_door.termsId], inputs, units, _jobDoor.chunkSize);
+        return _jobFee(_terms[_door.termsId], inputs, units, _intake.chunkSize);
     }
 
     function _setTerms(Terms memory terms, uint96 pricePerMillionGas) internal {
@@ -210,7 +194,7 @@ abstract contract QueueIntake is QueueBook {
         _door.termsId = termsId;
         _door.basePrice = terms.basePrice;
         _door.interactivePrice = terms.interactivePrice;
-        _jobDoor.pricePerMillionGas = pricePerMillionGas;
+        _pricePerMillionGas = pricePerMillionGas;
         emit TermsSet(termsId, terms, pricePerMillionGas);
     }
 
@@ -226,10 +210,7 @@ abstract contract QueueIntake is QueueBook {
         _door.maxUnits = intake.maxUnits;
         _door.maxWaiting = intake.maxWaiting;
         _door.requestLifetime = intake.requestLifetime;
-        _jobDoor.maxJobs = intake.maxJobs;
-        _jobDoor.chunkSize = intake.chunkSize;
-        _jobDoor.minLifetime = intake.minJobLifetime;
-        _jobDoor.maxLifetime = intake.maxJobLifetime;
+        _intake = intake;
         emit IntakeSet(intake);
     }
 
@@ -273,20 +254,16 @@ abstract contract QueueIntake is QueueBook {
     }
 
     function _callbackFee(uint256 callbackGas) private view returns (uint256) {
-        return Math.ceilDiv((callbackGas + INLINE_GAS) * _jobDoor.pricePerMillionGas, 1e6);
+        return Math.ceilDiv((callbackGas + INLINE_GAS) * _pricePerMillionGas, 1e6);
     }
 
-    function _liveJobs() private view returns (ScalingPolicy.Due[] memory jobs) {
-        uint256 count;
-        for (uint32 id = _openJobs.next(0); id != 0; id = _openJobs.next(id)) {
-            if (_jobs[id].deadline >= block.timestamp) ++count;
-        }
-        jobs = new ScalingPolicy.Due[](count);
-        for (uint32 id = _openJobs.previous(0); count != 0; id = _openJobs.previous(id)) {
+    function _dueJobs() private view returns (ScalingPolicy.Due[] memory jobs) {
+        jobs = new ScalingPolicy.Due[](_batch.openJobs);
+        uint32 id;
+        for (uint256 i; i < jobs.length; ++i) {
+            id = _openJobs.next(id);
             Job storage job = _jobs[id];
-            if (job.deadline < block.timestamp) continue;
-            uint256 inputs = job.unclaimed;
-            jobs[--count] = ScalingPolicy.Due(Load(inputs, inputs * job.units), job.deadline);
+            jobs[i] = ScalingPolicy.Due(job.unclaimed, job.units, job.deadline);
         }
     }
 }

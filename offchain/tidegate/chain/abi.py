@@ -20,7 +20,15 @@ from pydantic.alias_generators import to_snake
 
 from tidegate.errors import TidegateError
 
-CONTRACTS = ("Authority", "ProviderRegistry", "PaymentChannels", "Scaler", "RequestQueue", "NodeAllocator")
+CONTRACTS = (
+    "Authority",
+    "ProviderRegistry",
+    "PaymentChannels",
+    "JobProofs",
+    "Scaler",
+    "RequestQueue",
+    "NodeAllocator",
+)
 ARTIFACTS = (*CONTRACTS, "IToken")
 ZERO_ADDRESS = "0x" + "00" * 20
 

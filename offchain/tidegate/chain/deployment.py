@@ -44,6 +44,7 @@ class Deployment(Section):
     authority_address: Address
     registry_address: Address
     channels_address: Address
+    proofs_address: Address
     pools: list[Pool]
     gateway_urls: list[str] = []
 
@@ -65,6 +66,10 @@ class Deployment(Section):
     @cached_property
     def channels(self) -> Contract:
         return Contract(artifact("PaymentChannels"), self.channels_address)
+
+    @cached_property
+    def proofs(self) -> Contract:
+        return Contract(artifact("JobProofs"), self.proofs_address)
 
     @cached_property
     def token(self) -> Contract | None:

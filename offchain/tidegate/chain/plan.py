@@ -43,13 +43,14 @@ def plan_deployment(
         return _created_address(deployer, nonce + len(calls) + offset)
 
     admin = settings.roles.admin or deployer
-    authority, registry, channels = upcoming(0), upcoming(1), upcoming(2)
+    authority, registry, channels, proofs = map(upcoming, range(4))
     registry_settings = in_units(settings.registry, currency)
     registry_settings["slash_recipient"] = settings.registry.slash_recipient or admin
     calls += [
         artifact("Authority").deploy(deployer),
         artifact("ProviderRegistry").deploy(authority, currency.token or ZERO_ADDRESS, registry_settings),
         artifact("PaymentChannels").deploy(authority, registry, settings.channel_notice_seconds),
+        artifact("JobProofs").deploy(),
     ]
     pools = []
     for pool_settings in settings.pools:
@@ -69,6 +70,7 @@ def plan_deployment(
         authority_address=authority,
         registry_address=registry,
         channels_address=channels,
+        proofs_address=proofs,
         pools=pools,
         gateway_urls=settings.gateway_urls,
     )
