@@ -49,12 +49,19 @@ class Receipt:
         assert len(matches) == 1, f"expected one {name} among {[event.name for event in self.events]}"
         return matches[0]
 
+    def check(self, name, /, **values):
+        """Requires exactly one event of this name, with those of its arguments that are given."""
+        event = self.one(name)
+        found = {key: event[key] for key in values}
+        assert found == values, f"expected {name} {values}, got {found}"
+        return self
+
 
 class Chain(ABC):
     """A failed call raises `Reverted` and changes nothing. Running out of gas is `Reverted("Halted")`."""
 
-    def __init__(self):
-        self.now = START_TIME
+    def __init__(self, now=START_TIME):
+        self.now = now
         self.contracts = {}
         self._funded = set()
 

@@ -4,19 +4,21 @@ import re
 
 from pyrevm import EVM, BlockEnv, CfgEnv, Env
 
-from tests.harness.chain import CHAIN_ID, FAUCET, FAUCET_BALANCE, GAS_LIMIT, Chain, Receipt
+from tests.harness.chain import CHAIN_ID, FAUCET, FAUCET_BALANCE, GAS_LIMIT, START_TIME, Chain, Receipt
 from tidegate.chain.abi import Reverted, checksummed
 
+# For deployments, so that builds without the optimizer fit.
 _NO_SIZE_LIMIT = 2**24
+_NO_GAS_LIMIT = 2**32
 
 
 class RevmChain(Chain):
     """Fast, but `gas_used` is too low: pyrevm keeps storage warm from one transaction to the next."""
 
-    def __init__(self):
-        super().__init__()
+    def __init__(self, now=START_TIME):
+        super().__init__(now)
         config = CfgEnv(chain_id=CHAIN_ID, limit_contract_code_size=_NO_SIZE_LIMIT)
-        self._evm = EVM(env=Env(cfg=config), gas_limit=GAS_LIMIT, spec_id="CANCUN")
+        self._evm = EVM(env=Env(cfg=config), gas_limit=_NO_GAS_LIMIT, spec_id="CANCUN")
         self._evm.set_balance(FAUCET, FAUCET_BALANCE)
         self._set_time()
 
@@ -43,7 +45,7 @@ class RevmChain(Chain):
     def _run(self, call, sender, gas):
         try:
             if call.to is None:
-                return b"", checksummed(self._evm.deploy(sender, call.data, call.value, gas))
+                return b"", checksummed(self._evm.deploy(sender, call.data, call.value, _NO_GAS_LIMIT))
             return self._evm.message_call(sender, call.to, call.data, call.value, gas), None
         except RuntimeError as failure:
             # pyrevm gives a failure only as text.

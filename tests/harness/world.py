@@ -25,13 +25,13 @@ class World:
     A world keeps no state but the chain's, so it stays right across `chain.restore`.
     """
 
-    def __init__(self, chain, *, token=None, funds="$1000", models=("model",), **settings):
+    def __init__(self, chain, *, token=None, funds="$1000", models=("model",), coin_dollars=3000, **settings):
         self.chain, self.send, self.read, self.skip = chain, chain.send, chain.read, chain.skip
         self.admin, self.guardian, self.curator, self.monitor, self.gateway = map(
             chain.account, ["admin", "guardian", "curator", "monitor", "gateway"]
         )
         self.token = chain.deploy(fixture_artifact(token)) if token else None
-        self.currency = Currency()
+        self.currency = Currency(dollars=coin_dollars)
         if self.token:
             self.currency = Currency(token=self.token.address, symbol="USDC", decimals=6, dollars=1)
         self.settings = self._settings(models, settings)
