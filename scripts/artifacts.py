@@ -12,7 +12,8 @@ FOLDER = Path(__file__).parent.parent / "offchain/tidegate/chain/artifacts"
 
 def compiled_artifacts() -> dict[str, str]:
     """Each packaged file's name, and what it must hold."""
-    contracts = project.load_contracts()
+    # Ape's cache misses a change to a file that a contract only imports.
+    contracts = project.load_contracts(use_cache=False)
     files = {}
     for name in ARTIFACTS:
         contract = contracts[name].contract_type

@@ -22,6 +22,7 @@ def checked_address(text: str) -> str:
 
 
 Address = Annotated[str, AfterValidator(checked_address)]
+Api = Literal["chat", "completions", "embeddings"]
 _IS_AMOUNT = object()
 Amount = Annotated[str, _IS_AMOUNT]
 """Text such as "0.5 ether" or "$2", which only the deployment's currency can turn into a number."""
@@ -114,6 +115,8 @@ _PRESETS: dict[str, dict[str, dict[str, object]]] = {
 
 class PoolSettings(Section):
     model: str
+    api: Api = "chat"
+    """What the model answers, and so what monitors probe."""
     preset: Literal["threshold"] | None = None
     """Other defaults for `window` and `scaling`. What the file sets itself still wins."""
     terms: Terms = Terms()

@@ -65,7 +65,7 @@ class Currency(BaseModel):
         if match["dollars"]:
             if self.dollars is None:
                 raise UnitError(f"to read {amount!r}, set currency.dollars to what one {self.symbol} is worth")
-            return round(Fraction(match["dollars"]) / Fraction(self.dollars) * 10**self.decimals)
+            return int(round(Fraction(match["dollars"]) / Fraction(self.dollars) * 10**self.decimals, 0))
         number = Fraction(match["number"])
         scales = {} if self.token else {"ether": 18, "gwei": 9, "wei": 0}
         scales[self.symbol.lower()] = self.decimals

@@ -41,7 +41,7 @@ _BUILT_IN_ERRORS = [
 ]
 
 
-class Reverted(TidegateError):  # noqa: N818 - the chain's own word
+class Reverted(TidegateError):
     """A contract refused a call. `name` is its error's, and `values` are that error's arguments."""
 
     def __init__(self, name: str, values: Mapping[str, Any]) -> None:

@@ -10,14 +10,16 @@ from pydantic import field_validator
 from tidegate.chain.abi import Contract, artifact
 from tidegate.errors import TidegateError
 from tidegate.files import Section, read_file
-from tidegate.settings import Address
+from tidegate.settings import Address, Api
 from tidegate.units import Currency
 
 FORMAT_VERSION = 1
+LOCAL_CHAIN_IDS = (1337, 31337)
 
 
 class Pool(Section):
     model: str
+    api: Api = "chat"
     scaler_address: Address
     queue_address: Address
     allocator_address: Address
@@ -86,6 +88,14 @@ class Deployment(Section):
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         return read_file(Path(path), cls)
+
+    @classmethod
+    def require_writable(cls, path: Path) -> None:
+        """Checked before deploying. Only a local chain's file may be replaced: any other is the way to real money."""
+        if path.exists() and cls.load(path).chain_id not in LOCAL_CHAIN_IDS:
+            raise TidegateError(f"{path} describes a live deployment; name another file with --deployment")
+        if not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise TidegateError(f"can't write {path}")
 
     def save(self, path: Path) -> None:
         path.write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")

@@ -56,6 +56,7 @@ def plan_deployment(
     for pool_settings in settings.pools:
         pool = Pool(
             model=pool_settings.model,
+            api=pool_settings.api,
             scaler_address=upcoming(0),
             queue_address=upcoming(1),
             allocator_address=upcoming(2),
@@ -79,9 +80,7 @@ def plan_deployment(
     return Plan(deployment, calls)
 
 
-def _create_pool(
-    settings: PoolSettings, pool: Pool, currency: Currency, authority: str, registry: str
-) -> list[Call]:
+def _create_pool(settings: PoolSettings, pool: Pool, currency: Currency, authority: str, registry: str) -> list[Call]:
     terms = in_units(settings.terms, currency)
     queue = [terms, terms["price_per_million_gas"], dict(settings.intake), dict(settings.serving)]
     allocator = [settings.model, in_units(settings.budget, currency), in_units(settings.leasing, currency)]

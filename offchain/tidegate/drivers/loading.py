@@ -7,18 +7,17 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from tidegate.drivers.protocol import Driver
 from tidegate.drivers.template import NodeTemplate
+from tidegate.errors import TidegateError
 
 
-class DriverConfigError(ValueError):
+class DriverConfigError(TidegateError, ValueError):
     """The driver's name, options or template are wrong. Only the operator can fix that."""
 
 
 class DriverOptions(BaseModel):
     """Base of each driver's options. Errors never quote a value, since it may be a credential."""
 
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, coerce_numbers_to_str=True, hide_input_in_errors=True
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, hide_input_in_errors=True)
 
 
 def load_driver(name: str, options: Mapping[str, object], template: NodeTemplate) -> Driver:

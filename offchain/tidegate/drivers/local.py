@@ -66,9 +66,7 @@ class LocalOptions(DriverOptions):
     def _check(self) -> Self:
         if self.gpus and self.attach:
             raise ValueError("set gpus or attach, not both: an attached server has chosen its GPU")
-        if len(set(self.gpus)) < len(self.gpus) or len(set(map(_server_root, self.attach))) < len(
-            self.attach
-        ):
+        if len(set(self.gpus)) < len(self.gpus) or len(set(map(_server_root, self.attach))) < len(self.attach):
             raise ValueError("a GPU or a server is listed twice")
         for url in self.attach:
             if url.username or url.password or url.query is not None or url.fragment is not None:

@@ -6,17 +6,19 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Protocol, Self
 
+from tidegate.errors import TidegateError
+
 # The longest scope with the largest lease makes a name of 62 characters; a DNS label holds 63.
 _SCOPE = re.compile(r"[0-9a-f]{1,32}")
 _LEASE_LIMIT = 2**64
 _NAME = re.compile(rf"tidegate-({_SCOPE.pattern})-(0|[1-9][0-9]{{0,19}})")
 
 
-class DriverError(Exception):
+class DriverError(TidegateError):
     """The platform call failed. Calling again is safe and may succeed."""
 
 
-class CannotDeliver(DriverError):  # noqa: N818 - a verdict on the lease rather than a fault
+class CannotDeliver(DriverError):
     """Raised by `start` when trying again would not help: decline the lease. Nothing is left running."""
 
 

@@ -18,9 +18,7 @@ VariableName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z_][A-Za-z0-9_]
 class NodeTemplate(BaseModel):
     """A model server's command and environment. Both may use {host}, {port}, {model} and {slots}."""
 
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, coerce_numbers_to_str=True, hide_input_in_errors=True
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, hide_input_in_errors=True)
 
     command: list[str] = []
     """The program and its arguments; no shell reads them. Empty where the platform supplies the command."""

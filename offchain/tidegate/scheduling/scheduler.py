@@ -128,9 +128,7 @@ class SlotScheduler:
                 line = "task %r lane=%s %s wait=%.3fs duration=%.3fs retries=%d"
                 log.debug(line, task_id, lane.name.lower(), outcome, wait, duration, retries)
 
-    async def _wait_for_slot(
-        self, lane: Lane, client: str, arrived: float, repeatable: bool, retries: int
-    ) -> bool:
+    async def _wait_for_slot(self, lane: Lane, client: str, arrived: float, repeatable: bool, retries: int) -> bool:
         """Return, holding a slot, whether the attempt may be cancelled."""
         loop = asyncio.get_running_loop()
         cancellable = self._borrow and lane is BATCH and repeatable and retries < self._max_retries

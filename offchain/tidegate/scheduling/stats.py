@@ -57,6 +57,4 @@ class LaneRecorder:
             self._runs.append(run)
 
     def summary(self, running: int, waiting: int) -> LaneStats:
-        return LaneStats(
-            running, waiting, Percentiles.of(self._waits), Percentiles.of(self._runs), **self.counts
-        )
+        return LaneStats(running, waiting, Percentiles.of(self._waits), Percentiles.of(self._runs), **self.counts)

@@ -11,7 +11,7 @@ from itertools import chain
 LATE_TURN = 8
 
 
-class QueueFull(Exception):  # noqa: N818 - named like asyncio.QueueFull
+class QueueFull(Exception):
     """The lane's queue is at its bound. The work was never started."""
 
 

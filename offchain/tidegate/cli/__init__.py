@@ -1,0 +1,11 @@
+"""The `tidegate` command. Each subcommand imports what it needs when it runs, which keeps `--help` quick."""
+
+import click
+
+from tidegate.cli import local, pool, programs, requests
+
+
+@click.group(commands=[*programs.COMMANDS, *local.COMMANDS, *pool.COMMANDS, *requests.COMMANDS])
+@click.version_option(package_name="tidegate")
+def main() -> None:
+    """Autoscaling for decentralized AI inference, decided on an EVM chain."""

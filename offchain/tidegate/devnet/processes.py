@@ -1,0 +1,76 @@
+"""Child processes that never outlive their owner's `async with`."""
+
+import asyncio
+import os
+import socket
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from tidegate.errors import TidegateError
+
+HOST = "127.0.0.1"
+START_SECONDS = 120
+STOP_SECONDS = 10
+
+
+def free_ports(count: int) -> list[int]:
+    sockets = [socket.create_server((HOST, 0)) for _ in range(count)]
+    ports = [bound.getsockname()[1] for bound in sockets]
+    for bound in sockets:
+        bound.close()
+    return ports
+
+
+@dataclass
+class Child:
+    name: str
+    process: asyncio.subprocess.Process
+    log: Path
+
+    def require_running(self) -> None:
+        if self.process.returncode is not None:
+            tail = self.log.read_text(errors="replace")[-1000:].strip()
+            raise TidegateError(f"{self.name} ended with status {self.process.returncode}: {tail}")
+
+    async def wait_for_port(self, port: int) -> None:
+        for _ in range(START_SECONDS * 20):
+            self.require_running()
+            with suppress(OSError):
+                _, writer = await asyncio.open_connection(HOST, port)
+                writer.close()
+                return
+            await asyncio.sleep(0.05)
+        raise TidegateError(f"{self.name} is not listening after {START_SECONDS} s")
+
+    async def stop(self) -> None:
+        with suppress(ProcessLookupError):
+            self.process.terminate()
+            try:
+                await asyncio.wait_for(self.process.wait(), STOP_SECONDS)
+            except TimeoutError:
+                self.process.kill()
+        await self.process.wait()
+
+
+@asynccontextmanager
+async def running(
+    name: str, command: Sequence[str | Path], folder: Path, env: Mapping[str, str] | None = None
+) -> AsyncIterator[Child]:
+    """Its output goes to `name`.log in `folder`. In a session of its own, it leaves Ctrl-C to its owner."""
+    log = folder / f"{name}.log"
+    with log.open("ab") as output:
+        process = await asyncio.create_subprocess_exec(
+            *command,
+            env=os.environ | dict(env or {}),
+            stdin=asyncio.subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    child = Child(name, process, log)
+    try:
+        yield child
+    finally:
+        await child.stop()

@@ -1,0 +1,1 @@
+"""The pool operator's public server: holds private payloads."""

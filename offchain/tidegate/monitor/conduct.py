@@ -1,0 +1,67 @@
+"""Judges how leases treat the queue, which a probe can't show. Does no I/O."""
+
+from collections import Counter
+from collections.abc import Collection
+
+from tidegate.chain.abi import Event
+from tidegate.chain.enums import Outcome
+from tidegate.chain.tickets import TicketBook
+
+SUSPICIOUS_REFUSALS = 8
+
+
+class Conduct:
+    """A refusal alone proves nothing, since anyone can send bad input. So after a run of them the monitor sends a
+    good request of its own, a canary, and only a lease that turns that down is at fault."""
+
+    def __init__(self, monitor: str) -> None:
+        self._monitor = monitor
+        self._idle_since: dict[int, float] = {}
+        self._refusals: Counter[int] = Counter()
+        self._canaries: set[int] = set()
+        self._refused_canary: set[int] = set()
+
+    def hear(self, events: list[Event]) -> None:
+        for event in events:
+            match event.name:
+                case "Submitted" if event["payer"] == self._monitor:
+                    self._canaries.add(event["id"])
+                case "Claimed":
+                    self._idle_since.pop(event["lease"], None)
+                case "Ended":
+                    self._ended(event["id"], event["lease"], event["outcome"])
+
+    def watch(self, book: TicketBook, able_to_claim: Collection[int], now: float) -> None:
+        """Note which leases hold nothing while work waits."""
+        waits = any(not t.lease and t.deadline > now for t in book.tickets.values())
+        waits = waits or any(job.unclaimed and job.template.deadline > now for job in book.jobs.values())
+        idle = [lease for lease in able_to_claim if waits and not book.held_by(lease)]
+        self._idle_since = {lease: self._idle_since.get(lease, now) for lease in idle}
+
+    def fault(self, lease: int, now: float, patience: float) -> str | None:
+        if lease in self._refused_canary:
+            return "it refused a good request"
+        if now - self._idle_since.get(lease, now) > patience:
+            return "it claims nothing while work waits"
+        return None
+
+    def wants_canary(self, open_leases: Collection[int]) -> bool:
+        """True at most once for each run of refusals."""
+        self._refused_canary.intersection_update(open_leases)
+        self._refusals = Counter({lease: n for lease, n in self._refusals.items() if lease in open_leases})
+        suspects = [lease for lease, count in self._refusals.items() if count >= SUSPICIOUS_REFUSALS]
+        if self._canaries or not suspects:
+            return False
+        for lease in suspects:
+            del self._refusals[lease]
+        return True
+
+    def _ended(self, ticket: int, lease: int, outcome: int) -> None:
+        was_canary = ticket in self._canaries
+        self._canaries.discard(ticket)
+        if outcome == Outcome.DELIVERED:
+            self._refusals.pop(lease, None)
+        elif lease:
+            self._refusals[lease] += 1
+            if was_canary:
+                self._refused_canary.add(lease)

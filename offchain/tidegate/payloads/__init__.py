@@ -1,0 +1,1 @@
+"""Private prompts and answers: the chain gets a commitment, and a gateway holds the body."""

@@ -1,0 +1,129 @@
+"""Stores and fetches payloads at a deployment's gateways, and checks each against the chain."""
+
+import asyncio
+from collections.abc import Iterator, Sequence
+
+import aiohttp
+from pydantic import ValidationError
+
+from tidegate.chain.deployment import Pool
+from tidegate.chain.tickets import job_of
+from tidegate.errors import TidegateError
+from tidegate.inference import BadRequest, parse_object
+from tidegate.payloads.commitments import SEALED_LIST, Sealed
+from tidegate.retrying import retrying
+from tidegate.web.outbound import read_limited
+from tidegate.web.tokens import TokenIssuer, gateway_audience
+
+MAX_TRANSFER_BYTES = 64 * 2**20
+"""The most that one ticket's inputs, or its answers, can take."""
+_PAGE_BYTES = 2 * 2**20
+
+
+class PayloadError(TidegateError):
+    """No gateway did what was asked."""
+
+
+class GatewayDown(PayloadError):
+    """A gateway that might have done it gave no answer, so trying later may work."""
+
+
+class PayloadClient:
+    def __init__(self, session: aiohttp.ClientSession, urls: Sequence[str], tokens: TokenIssuer, pool: Pool) -> None:
+        self._session, self._urls, self._tokens = session, urls, tokens
+        self._prefix = f"/payloads/{pool.queue_address}"
+
+    async def store_inputs(self, committed: bytes, items: Sequence[Sealed]) -> None:
+        await self._store(f"/inputs/{committed.hex()}", items)
+
+    async def store_answers(self, ticket: int, committed: bytes, items: Sequence[Sealed]) -> None:
+        await self._store(f"/tickets/{ticket}/answers/{committed.hex()}", items)
+
+    async def fetch_inputs(self, ticket: int, committed: bytes, indices: range) -> list[Sealed]:
+        return await self._fetch(f"/tickets/{ticket}/inputs", ticket, committed, indices)
+
+    async def fetch_answers(self, ticket: int, committed: bytes, indices: range) -> list[Sealed]:
+        return await self._fetch(f"/tickets/{ticket}/answers/{committed.hex()}", ticket, committed, indices)
+
+    async def _store(self, path: str, items: Sequence[Sealed]) -> None:
+        """Every gateway gets a copy, since they share nothing. One that takes it is enough."""
+
+        async def store_at(url: str) -> PayloadError | None:
+            try:
+                for page in _pages(items):
+                    await retrying(GatewayDown, attempts=3)(self._call, "PUT", url, path, SEALED_LIST.dump_json(page))
+            except PayloadError as error:
+                return error
+            return None
+
+        faults = await asyncio.gather(*map(store_at, self._urls))
+        if all(faults):
+            raise _combined([fault for fault in faults if fault])
+
+    async def _fetch(self, path: str, ticket: int, committed: bytes, indices: range) -> list[Sealed]:
+        faults: list[PayloadError] = []
+        for url in self._urls:
+            try:
+                items = SEALED_LIST.validate_json(await self._call("GET", url, path))
+                in_place = [item.index for item in items] == list(indices)
+                if in_place and all(item.belongs_to(committed, job_of(ticket) != 0) for item in items):
+                    return items
+                faults.append(PayloadError(f"{url}: the payload does not match the chain"))
+            except ValidationError:
+                faults.append(PayloadError(f"{url}: the payload is malformed"))
+            except PayloadError as error:
+                faults.append(error)
+        raise _combined(faults)
+
+    async def _call(self, method: str, url: str, path: str, body: bytes | None = None) -> bytes:
+        headers = self._tokens.headers(gateway_audience(url))
+        target = url.rstrip("/") + self._prefix + path
+        try:
+            async with self._session.request(
+                method, target, data=body, headers=headers, allow_redirects=False
+            ) as response:
+                reply = await read_limited(response, MAX_TRANSFER_BYTES)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise GatewayDown(f"{url} gave no answer ({type(error).__name__})") from None
+        except TidegateError as error:
+            raise PayloadError(f"{url}: {error}") from None
+        if response.status == 200:
+            return reply
+        # 409: the gateway's view of the chain may be a block behind ours.
+        kind = GatewayDown if response.status in (409, 429) or response.status >= 500 else PayloadError
+        raise kind(f"{url}: {_message(reply) or f'HTTP {response.status}'}")
+
+
+def largest_chunk(items: Sequence[Sealed], chunk_size: int) -> int:
+    """The most bytes that one chunk of `items` takes in transfer."""
+    return max(sum(map(_size, items[i : i + chunk_size])) for i in range(0, len(items), chunk_size))
+
+
+def _size(item: Sealed) -> int:
+    return len(item.model_dump_json().encode()) + 1
+
+
+def _pages(items: Sequence[Sealed]) -> Iterator[list[Sealed]]:
+    page: list[Sealed] = []
+    size = 0
+    for item in items:
+        if size > _PAGE_BYTES:
+            yield page
+            page, size = [], 0
+        page.append(item)
+        size += _size(item)
+    yield page
+
+
+def _message(reply: bytes) -> str | None:
+    try:
+        return str(parse_object(reply)["error"]["message"])
+    except (BadRequest, KeyError, TypeError):
+        return None
+
+
+def _combined(faults: Sequence[PayloadError]) -> PayloadError:
+    if not faults:
+        return PayloadError("the deployment file names no gateway, which private requests need")
+    kind = GatewayDown if any(isinstance(fault, GatewayDown) for fault in faults) else PayloadError
+    return kind("; ".join(map(str, faults)))

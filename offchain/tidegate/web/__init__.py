@@ -1,0 +1,1 @@
+"""HTTP between Tidegate's programs: serving it, signing it, and calling addresses that strangers chose."""

@@ -1,0 +1,5 @@
+"""`ape run deploy`"""
+
+from tidegate.cli.ape import deploy
+
+cli = deploy

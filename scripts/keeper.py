@@ -1,0 +1,5 @@
+"""`ape run keeper`"""
+
+from tidegate.cli.ape import keeper
+
+cli = keeper
