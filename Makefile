@@ -2,7 +2,11 @@ PYTHON ?= python3
 export VIRTUAL_ENV := $(CURDIR)/.venv
 export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
 
-.PHONY: setup demo test lint format artifacts lock
+# llama.cpp's server, and the model that the tests and benchmarks run on it.
+export TIDEGATE_LLAMA_SERVER ?= llama-server
+export TIDEGATE_REAL_MODEL ?= $(CURDIR)/.build/model/smollm2.gguf
+
+.PHONY: setup demo test test-install test-real-model lint format artifacts lock
 
 setup: .venv/ready
 
@@ -11,6 +15,15 @@ demo: setup
 
 test: setup
 	ape test
+
+test-install: setup
+	pytest -p no:ape_test -m install tests/e2e
+
+test-real-model: setup $(TIDEGATE_REAL_MODEL)
+	pytest -p no:ape_test -m real_model tests/e2e
+
+$(TIDEGATE_REAL_MODEL): | setup
+	uv run --quiet --script toolchain/real_model.py $(@D)
 
 lint: setup
 	ruff check
