@@ -7,6 +7,7 @@ from ape import accounts, networks
 from ape.api import AccountAPI
 from eth_account.messages import encode_defunct
 
+from tidegate.chain.deployment import LOCAL_CHAIN_IDS
 from tidegate.errors import TidegateError
 
 
@@ -19,7 +20,7 @@ class ApeSigner:
     def load(cls, alias: str | None, unattended: bool = False) -> "ApeSigner":
         """The account named `alias`. On a local network it may be left out, for the first test account."""
         if alias is None:
-            if not networks.provider.network.is_local:
+            if not is_local():
                 raise TidegateError("name the account with --account; `ape accounts list` shows them")
             return cls(accounts.test_accounts[0])
         account = accounts.load(alias)
@@ -39,6 +40,11 @@ class ApeSigner:
         if signature is None:
             raise TidegateError("the message was not signed")
         return bytes(signature.encode_rsv())
+
+
+def is_local() -> bool:
+    """Whether Ape is connected to a throwaway chain, its own or one that was started apart."""
+    return networks.provider.chain_id in LOCAL_CHAIN_IDS
 
 
 def connected_url() -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from tidegate.chain.abi import Reverted
 from tidegate.chain.deployment import Deployment, Pool
 from tidegate.chain.sender import Sender
 
@@ -12,13 +13,34 @@ async def fund_treasury(sender: Sender, deployment: Deployment, pool: Pool, amou
 
 
 async def list_offer(sender: Sender, deployment: Deployment, pool: Pool, listing: Mapping[str, Any]) -> int:
-    """List an `IProviderRegistry.Listing`, first staking what its nodes need on top of the present stake."""
+    """List an `IProviderRegistry.Listing`, first staking what `missing_stake` says."""
     registry = deployment.registry
-    amount = await stake_for(sender, deployment, listing["capacity"])
-    await sender.pay(deployment, registry.stake(amount), amount)
-    receipt = await sender.send(registry.list_offer(pool.allocator_address, listing))
-    return int(receipt.events(registry, "OfferSet")[0]["offer"])
+    call = registry.list_offer(pool.allocator_address, listing)
+    try:
+        await sender.simulate(call)
+    except Reverted as error:
+        # Stake takes days to get back, so none is put up for a listing that would fail anyway.
+        if error.name != "StakeTooLow":
+            raise
+    if amount := await missing_stake(sender, deployment, listing["capacity"]):
+        await sender.pay(deployment, registry.stake(amount), amount)
+    return int((await sender.send(call)).events(registry, "OfferSet")[0]["offer"])
 
 
-async def stake_for(sender: Sender, deployment: Deployment, nodes: int) -> int:
-    return int((await sender.chain.read(deployment.registry.get_settings())).stake_per_node) * nodes
+async def missing_stake(sender: Sender, deployment: Deployment, more_nodes: int) -> int:
+    """What the sender must add to its stake for all the nodes that it offers, and `more_nodes`, to be leased."""
+    chain, registry = sender.chain, deployment.registry
+    offers = await offers_of(sender, deployment)
+    nodes = more_nodes + sum(max(offer.capacity, offer.leases) for offer in offers.values())
+    needed = (await chain.read(registry.get_settings())).stake_per_node * nodes
+    return int(max(0, needed - (await chain.read(registry.get_provider(sender.address))).stake))
+
+
+async def offers_of(sender: Sender, deployment: Deployment) -> dict[int, Any]:
+    """Every offer that the sender has listed, withdrawn or not."""
+    chain, registry = sender.chain, deployment.registry
+    if not (await chain.read(registry.get_provider(sender.address))).offers:
+        return {}
+    topics = [registry.artifact.topic("OfferSet"), None, bytes.fromhex(sender.address[2:]).rjust(32, b"\0")]
+    listed = await chain.events(registry, topics, deployment.first_block, (await chain.block()).number)
+    return {number: await chain.read(registry.get_offer(number)) for number in {event["offer"] for event in listed}}

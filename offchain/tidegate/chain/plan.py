@@ -40,7 +40,7 @@ def plan_deployment(
     calls: list[Call] = []
 
     def upcoming(offset: int) -> str:
-        return _created_address(deployer, nonce + len(calls) + offset)
+        return created_address(deployer, nonce + len(calls) + offset)
 
     admin = settings.roles.admin or deployer
     authority, registry, channels, proofs = map(upcoming, range(4))
@@ -119,5 +119,5 @@ def _assign_roles(deployment: Deployment, roles: Roles, deployer: str, admin: st
     return authority.multicall([step.data for step in steps])
 
 
-def _created_address(deployer: str, nonce: int) -> str:
+def created_address(deployer: str, nonce: int) -> str:
     return checksummed(keccak(rlp.encode([bytes.fromhex(deployer[2:]), nonce]))[12:])

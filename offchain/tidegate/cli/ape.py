@@ -3,11 +3,10 @@
 from pathlib import Path
 
 import click
-from ape import networks
 from ape.cli import ConnectedProviderCommand
 
 from tidegate.chain.abi import Call
-from tidegate.chain.ape_account import ApeSigner, connected_url
+from tidegate.chain.ape_account import ApeSigner, connected_url, is_local
 from tidegate.chain.deploy import deploy as deploy_contracts
 from tidegate.chain.deployment import Deployment
 from tidegate.chain.rpc import connect
@@ -35,7 +34,7 @@ def deploy(settings_file: Path | None, deployment: Path, account: str | None) ->
         click.echo(f"{call.label}: {receipt.gas_used:,} gas")
 
     async def work() -> None:
-        if settings_file is None and not networks.provider.network.is_local:
+        if settings_file is None and not is_local():
             raise TidegateError("name the settings file with --settings")
         stand_in = Settings(pools=[PoolSettings(model="stand-in")])
         settings = read_file(settings_file, Settings) if settings_file else stand_in

@@ -92,12 +92,12 @@ async def add(
     session: Session, price: str, nodes: int, min_term: str, model: str | None, yes: bool, **rest: object
 ) -> None:
     """Stake what the nodes need, and list them."""
-    from tidegate.chain.operations import list_offer, stake_for
+    from tidegate.chain.operations import list_offer, missing_stake
     from tidegate.units import parse_duration
 
     deployment = session.deployment
     terms = {"price_per_hour": deployment.currency.parse(price), "min_seconds": parse_duration(min_term)}
-    session.confirm("Stake", await stake_for(session.sender, deployment, nodes), yes)
+    session.confirm("Stake", await missing_stake(session.sender, deployment, nodes), yes)
     number = await list_offer(session.sender, deployment, deployment.pool(model), rest | terms | {"capacity": nodes})
     click.echo(f"Listed offer {number}.")
 

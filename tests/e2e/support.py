@@ -1,0 +1,60 @@
+import asyncio
+import inspect
+import os
+import sys
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).resolve().parents[2]
+PATIENCE = 90
+"""Seconds. Only a broken run waits this long."""
+
+
+async def until(condition):
+    """Waits for `condition()`, plain or async, to give something true, and returns that."""
+    async with asyncio.timeout(PATIENCE):
+        while True:
+            value = condition()
+            if value := (await value if inspect.isawaitable(value) else value):
+                return value
+            await asyncio.sleep(0.1)
+
+
+async def open_leases(stack):
+    opened = await stack.chain.read(stack.pool.allocator.open_leases())
+    return dict(zip(opened.ids, opened.leases, strict=True))
+
+
+async def events(stack, contract, name):
+    last = (await stack.chain.block()).number
+    return await stack.chain.events(contract, [contract.artifact.topic(name)], 0, last)
+
+
+async def move_clock(chain, seconds):
+    await chain.request("evm_increaseTime", seconds)
+    await chain.request("evm_mine")
+
+
+async def tidegate(*arguments, env=None, cwd=None):
+    """Runs the command, and returns its status, output and errors."""
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-m", "tidegate", *map(str, arguments)),
+        env=os.environ | (env or {}),
+        cwd=cwd,
+        stdin=asyncio.subprocess.DEVNULL,
+        stdout=asyncio.subprocess.PIPE,
+        stderr=asyncio.subprocess.PIPE,
+    )
+    output, errors = await process.communicate()
+    return process.returncode, output.decode(), errors.decode()
+
+
+def processes_under(folder):
+    """The live processes that were given `folder` as TMPDIR, which nodes inherit too."""
+    found = psutil.process_iter(["environ", "status", "cmdline"])
+    return [
+        process.info["cmdline"]
+        for process in found
+        if (process.info["environ"] or {}).get("TMPDIR") == str(folder) and process.info["status"] != "zombie"
+    ]
