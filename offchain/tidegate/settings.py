@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from eth_utils.address import is_checksum_formatted_address, to_checksum_address
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
+from tidegate.chain.profiles import ChainProfile
 from tidegate.files import Section
 from tidegate.units import Currency, Duration, UnitError
 
@@ -177,6 +178,7 @@ class CurrencySettings(Section):
 
 
 class Settings(Section):
+    chain: ChainProfile | None = None
     currency: CurrencySettings = CurrencySettings()
     roles: Roles = Roles()
     registry: RegistrySettings = RegistrySettings()

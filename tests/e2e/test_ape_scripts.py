@@ -27,8 +27,8 @@ async def test_deploy_and_keeper_scripts_serve_a_request(local, tmp_path, monkey
         pools: [{{model: stand-in, preset: threshold}}]
     """)
     node = {"node": standin_template().model_dump(), "options": {"state_dir": str(tmp_path / "nodes")}}
-    keeper_config.write_text(json.dumps(node | {"port": keeper_port, "poll_seconds": 0.2, "stop_nodes_on_exit": True}))
-    (tmp_path / "monitor.yaml").write_text("poll_seconds: 0.2")
+    keeper_config.write_text(json.dumps(node | {"port": keeper_port, "stop_nodes_on_exit": True}))
+    (tmp_path / "monitor.yaml").write_text("probe_seconds: 30s")
     (tmp_path / "gateway.yaml").write_text(f"port: {gateway_port}\ndatabase: {tmp_path / 'gateway.sqlite'}")
     ape = [shutil.which("ape"), "run"]
     where = ["--network", local.url, "--deployment", deployment]

@@ -7,7 +7,7 @@ from ape import accounts, networks
 from ape.api import AccountAPI
 from eth_account.messages import encode_defunct
 
-from tidegate.chain.deployment import LOCAL_CHAIN_IDS
+from tidegate.chain.profiles import LOCAL_CHAIN_IDS
 from tidegate.errors import TidegateError
 
 

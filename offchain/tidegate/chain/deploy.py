@@ -4,7 +4,7 @@ from collections.abc import Callable
 from decimal import Decimal
 
 from tidegate.chain.abi import Call, Contract, Reverted, artifact
-from tidegate.chain.deployment import LOCAL_CHAIN_IDS, Deployment
+from tidegate.chain.deployment import Deployment
 from tidegate.chain.plan import plan_deployment
 from tidegate.chain.rpc import Chain
 from tidegate.chain.sender import Receipt, Sender
@@ -12,8 +12,6 @@ from tidegate.errors import TidegateError
 from tidegate.settings import CurrencySettings, Settings
 from tidegate.units import Currency
 
-# Ethereum, Optimism, Base and Arbitrum, each with its Sepolia test network.
-_ETHER_CHAIN_IDS = (1, 11155111, 10, 11155420, 8453, 84532, 42161, 421614, *LOCAL_CHAIN_IDS)
 _DOLLARS = {"ETH": Decimal(3000), "USDC": Decimal(1), "USDT": Decimal(1), "DAI": Decimal(1)}
 
 
@@ -39,8 +37,8 @@ async def _resolve_currency(chain: Chain, settings: CurrencySettings) -> Currenc
     if settings.token:
         token = Contract(artifact("IToken"), settings.token)
         symbol, decimals = await chain.read(token.symbol()), await chain.read(token.decimals())
-    elif settings.symbol or chain.id in _ETHER_CHAIN_IDS:
-        symbol, decimals = settings.symbol or "ETH", 18
+    elif coin := settings.symbol or chain.profile.coin:
+        symbol, decimals = coin, 18
     else:
         raise TidegateError(f"set currency.symbol to the name of chain {chain.id}'s coin, or currency.token")
     dollars = settings.dollars or _DOLLARS.get(symbol)

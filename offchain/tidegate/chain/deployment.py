@@ -8,13 +8,13 @@ from typing import Self
 from pydantic import field_validator
 
 from tidegate.chain.abi import Contract, artifact
+from tidegate.chain.profiles import LOCAL_CHAIN_IDS, ChainProfile
 from tidegate.errors import TidegateError
 from tidegate.files import Section, read_file
 from tidegate.settings import Address, Api
 from tidegate.units import Currency
 
 FORMAT_VERSION = 1
-LOCAL_CHAIN_IDS = (1337, 31337)
 
 
 class Pool(Section):
@@ -40,6 +40,7 @@ class Pool(Section):
 class Deployment(Section):
     format_version: int = FORMAT_VERSION
     chain_id: int
+    chain: ChainProfile
     first_block: int
     """No event of the deployment is older."""
     currency: Currency
@@ -76,6 +77,10 @@ class Deployment(Section):
     @cached_property
     def token(self) -> Contract | None:
         return Contract(artifact("IToken"), self.currency.token) if self.currency.token else None
+
+    def contracts(self) -> list[Contract]:
+        pooled = [contract for pool in self.pools for contract in (pool.scaler, pool.queue, pool.allocator)]
+        return [self.authority, self.registry, self.channels, self.proofs, *pooled]
 
     def pool(self, model: str | None = None) -> Pool:
         """The pool that serves `model`, which may be left out if there is only one."""

@@ -12,6 +12,7 @@ from eth_utils.crypto import keccak
 from tidegate.chain.abi import ZERO_ADDRESS, Call, Contract, artifact, checksummed
 from tidegate.chain.deployment import Deployment, Pool
 from tidegate.chain.enums import Role
+from tidegate.chain.profiles import profile_for
 from tidegate.settings import PoolSettings, Roles, Settings, in_units
 from tidegate.units import Currency
 
@@ -66,6 +67,7 @@ def plan_deployment(
 
     deployment = Deployment(
         chain_id=chain_id,
+        chain=profile_for(chain_id, settings.chain),
         first_block=first_block,
         currency=currency,
         authority_address=authority,

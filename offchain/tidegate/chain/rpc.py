@@ -1,33 +1,26 @@
-"""Reads a chain through one JSON-RPC endpoint."""
+"""Reads a chain."""
 
+import asyncio
+import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import urlsplit
 
 import aiohttp
-from web3 import AsyncHTTPProvider
-from web3.types import RPCEndpoint
 
-from tidegate.chain.abi import Call, Contract, Event, decode_revert
-from tidegate.chain.deployment import LOCAL_CHAIN_IDS
+from tidegate.chain.abi import Call, Contract, Event
+from tidegate.chain.deployment import Deployment
+from tidegate.chain.endpoints import Endpoints, RpcError, RpcUnreachable
+from tidegate.chain.profiles import LOCAL_CHAIN_IDS, ChainProfile, profile_for
 from tidegate.errors import TidegateError
-from tidegate.retrying import retrying
 
-REQUEST_SECONDS = 30
-LOG_RANGE = 2000
-"""Blocks per log query, at first. An endpoint that refuses a range is asked for half of it."""
+__all__ = ["Block", "Chain", "RpcError", "RpcUnreachable", "as_request", "connect", "decode_log"]
+
+STALL_BLOCKS = 5
+"""An endpoint whose head stands still for this many block times is left for the next."""
 
 Topics = Sequence[bytes | Sequence[bytes] | None]
-
-
-class RpcError(TidegateError):
-    """The endpoint refused a request."""
-
-
-class RpcUnreachable(TidegateError):
-    """No answer came. A transaction may have been received all the same."""
 
 
 @dataclass(frozen=True)
@@ -35,42 +28,47 @@ class Block:
     number: int
     timestamp: int
     hash: str
+    parent: str
     base_fee: int | None
 
 
 class Chain:
-    def __init__(self, provider: AsyncHTTPProvider, host: str) -> None:
-        self._provider = provider
-        self._log_range = LOG_RANGE
-        # The rest of the URL often holds an API key, so no message shows it.
-        self.host = host
-        self.id = 0
+    def __init__(self, endpoints: Endpoints, chain_id: int, profile: ChainProfile) -> None:
+        self.endpoints, self.id, self.profile = endpoints, chain_id, profile
+        self.is_local = chain_id in LOCAL_CHAIN_IDS
+        self._log_range = profile.log_range
+        self._highest, self._advanced_at = 0, time.monotonic()
 
     @property
-    def is_local(self) -> bool:
-        return self.id in LOCAL_CHAIN_IDS
+    def host(self) -> str:
+        return self.endpoints.current.host
 
     async def request(self, method: str, *params: object) -> Any:
-        reply: Mapping[str, Any] = await retrying(RpcUnreachable)(self._post, method, params)
-        if error := reply.get("error"):
-            error = error if isinstance(error, Mapping) else {"message": error}
-            data = error.get("data")
-            if isinstance(data, str) and data.startswith("0x") and "revert" in str(error.get("message")).lower():
-                raise decode_revert(bytes.fromhex(data[2:]))
-            raise RpcError(f"{self.host} refused {method}: {error.get('message')}")
-        return reply.get("result")
+        return await self.endpoints.request(method, params)
 
-    async def read(self, call: Call, block: int | str = "latest", sender: str | None = None) -> Any:
-        """What `call` returns, without sending it."""
-        tag = hex(block) if isinstance(block, int) else block
-        return call.decode(bytes.fromhex((await self.request("eth_call", as_request(call, sender), tag))[2:]))
+    async def read(self, call: Call, block: int | str | Block = "latest", sender: str | None = None) -> Any:
+        """What `call` returns, without sending it. A `Block` is named by its hash, so no reorg can swap it."""
+        at = {"blockHash": block.hash} if isinstance(block, Block) else hex(block) if isinstance(block, int) else block
+        returned = await self.request("eth_call", as_request(call, sender), at)
+        return call.decode(bytes.fromhex((returned or "0x")[2:]))
 
     async def block(self, number: int | None = None) -> Block:
+        endpoint = self.endpoints.current
         found = await self.request("eth_getBlockByNumber", "latest" if number is None else hex(number), False)
         if found is None:
-            raise RpcError(f"{self.host} does not have block {number}")
+            self.endpoints.leave(endpoint, f"{endpoint.host} lags")
+            raise RpcUnreachable(f"{endpoint.host} does not have block {number} yet")
         base_fee = int(found["baseFeePerGas"], 16) if found.get("baseFeePerGas") else None
-        return Block(int(found["number"], 16), int(found["timestamp"], 16), found["hash"], base_fee)
+        number_and_time = int(found["number"], 16), int(found["timestamp"], 16)
+        block = Block(*number_and_time, found["hash"], found["parentHash"], base_fee)
+        if number is None:
+            stalled = time.monotonic() - self._advanced_at > max(STALL_BLOCKS * self.profile.block_seconds, 3)
+            if block.number > self._highest or stalled:
+                self._advanced_at = time.monotonic()
+            if block.number < self._highest - 1 or (stalled and block.number <= self._highest):
+                self.endpoints.leave(endpoint, f"{endpoint.host} lags at block {block.number}")
+            self._highest = block.number if stalled else max(self._highest, block.number)
+        return block
 
     async def first_block_after(self, timestamp: int, low: int, high: int) -> int:
         """The first block from `low` to `high` that is no older than `timestamp`, or else `high`."""
@@ -90,56 +88,58 @@ class Chain:
     async def nonce(self, address: str, block: str = "pending") -> int:
         return int(await self.request("eth_getTransactionCount", address, block), 16)
 
-    async def events(self, contract: Contract, topics: Topics, first: int, last: int) -> list[Event]:
-        """The contract's events that match `topics`, in blocks `first` to `last`, oldest first."""
-        encoded = [_hex(t) if t is None or isinstance(t, bytes) else [_hex(one) for one in t] for t in topics]
+    async def events(
+        self, contracts: Contract | Sequence[Contract], topics: Topics, first: int, last: int
+    ) -> list[Event]:
+        """The events that match `topics` in blocks `first` to `last`, oldest first."""
         events: list[Event] = []
         while first <= last:
             end = min(last, first + self._log_range - 1)
-            query = {
-                "address": contract.address,
-                "topics": encoded,
-                "fromBlock": hex(first),
-                "toBlock": hex(end),
-            }
             try:
-                logs = await self.request("eth_getLogs", query)
+                events += await self._logs(contracts, topics, {"fromBlock": hex(first), "toBlock": hex(end)})
+                first = end + 1
             except RpcError:
                 # Endpoints word their limits on range and on results in many ways.
                 if end == first:
-                    self._log_range = LOG_RANGE
+                    self._log_range = self.profile.log_range
                     raise
                 self._log_range = (end - first + 1) // 2
-                continue
-            events += [decode_log(contract, entry) for entry in logs]
-            first = end + 1
         return events
 
-    async def _post(self, method: str, params: Sequence[object]) -> Any:
-        try:
-            return await self._provider.make_request(RPCEndpoint(method), list(params))
-        except aiohttp.ClientResponseError as error:
-            kind = RpcUnreachable if error.status == 429 or error.status >= 500 else RpcError
-            raise kind(f"{self.host} answered {method} with HTTP {error.status}") from None
-        except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-            raise RpcUnreachable(f"no JSON-RPC answer from {self.host} ({type(error).__name__})") from None
+    async def events_in(self, contracts: Sequence[Contract], topics: Topics, block: Block) -> list[Event]:
+        """An endpoint that lacks the block fails this query, where it would answer a range with nothing."""
+        return await self._logs(contracts, topics, {"blockHash": block.hash})
+
+    async def _logs(
+        self, contracts: Contract | Sequence[Contract], topics: Topics, where: Mapping[str, str]
+    ) -> list[Event]:
+        sources = {c.address.lower(): c for c in ([contracts] if isinstance(contracts, Contract) else contracts)}
+        encoded = [_hex(t) if t is None or isinstance(t, bytes) else [_hex(one) for one in t] for t in topics]
+        logs = await self.request("eth_getLogs", {"address": list(sources), "topics": encoded, **where})
+        return [decode_log(sources[entry["address"].lower()], entry) for entry in logs]
 
 
 @asynccontextmanager
-async def connect(url: str, chain_id: int | None = None) -> AsyncIterator[Chain]:
-    """Open `url`, and refuse it unless it serves `chain_id`."""
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname:
-        raise TidegateError("the RPC URL must start with http:// or https://")
-    timeout = aiohttp.ClientTimeout(total=REQUEST_SECONDS)
-    provider = AsyncHTTPProvider(url, {"timeout": timeout}, exception_retry_configuration=None)
+async def connect(urls: str, deployment: Deployment | None = None) -> AsyncIterator[Chain]:
+    """Open one or more URLs, separated by commas. Refuses a chain that does not hold `deployment`."""
+    timeout = min(max(5 * deployment.chain.block_seconds, 5), 30) if deployment else 30
+    endpoints = Endpoints(urls, timeout, deployment.chain_id if deployment else None)
     # web3's own session opens a new connection for each request.
     async with aiohttp.ClientSession() as session:
-        await provider.cache_async_session(session)
-        chain = Chain(provider, parts.netloc.rpartition("@")[2])
-        chain.id = int(await chain.request("eth_chainId"), 16)
-        if chain_id not in (None, chain.id):
-            raise TidegateError(f"{chain.host} serves chain {chain.id}, but the deployment is on {chain_id}")
+        for endpoint in endpoints.all:
+            await endpoint.provider.cache_async_session(session)
+        # One that is down for now is checked when its turn comes.
+        for fault in await asyncio.gather(*map(endpoints.identify, endpoints.all), return_exceptions=True):
+            if fault and not isinstance(fault, RpcUnreachable):
+                raise fault
+        chain_id = endpoints.chain_id or int(await endpoints.request("eth_chainId", []), 16)
+        chain = Chain(endpoints, chain_id, deployment.chain if deployment else profile_for(chain_id))
+        contracts = deployment.contracts() if deployment else []
+        codes = await asyncio.gather(*(chain.request("eth_getCode", c.address, "latest") for c in contracts))
+        for contract, code in zip(contracts, codes, strict=True):
+            if code in (None, "0x"):
+                problem = f"{chain.host} has no {contract.artifact.name} at {contract.address}"
+                raise TidegateError(f"{problem}; the deployment file is for another chain, or this one was reset")
         yield chain
 
 

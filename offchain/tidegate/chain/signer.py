@@ -1,6 +1,8 @@
 """Whatever holds an account's key."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, Protocol
 
 from eth_account import Account
@@ -35,6 +37,18 @@ class KeySigner:
 
     def sign_text(self, text: str) -> bytes:
         return bytes(self._account.sign_message(encode_defunct(text=text)).signature)
+
+
+def keystore_signer(alias: str, passphrase: Callable[[], str]) -> KeySigner:
+    """An account from `ape accounts generate` or `import`. Ape itself need not be installed."""
+    folder = Path(os.environ.get("APE_DATA_FOLDER") or "~/.ape", "accounts").expanduser()
+    keystores = {path.stem: path for path in folder.glob("*.json")}
+    if alias not in keystores:
+        raise TidegateError(f"no such Ape account; {folder} has {', '.join(sorted(keystores)) or 'none'}")
+    try:
+        return KeySigner(Account.decrypt(keystores[alias].read_text("utf-8"), passphrase()))
+    except (ValueError, KeyError, OSError):
+        raise TidegateError(f"can't unlock the account {alias}; is the passphrase right?") from None
 
 
 def recover_signer(text: str, signature: bytes) -> str | None:

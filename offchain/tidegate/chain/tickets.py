@@ -31,6 +31,8 @@ class Ticket:
     """A commitment, or for a chunk its job's Merkle root."""
     units: int
     deadline: int
+    block: int
+    """In which it was submitted."""
     indices: range = range(1)
     prompt: bytes | None = None
     """Set if the request is inline."""
@@ -50,26 +52,37 @@ class Job:
 class TicketBook:
     def __init__(self) -> None:
         self.tickets: dict[int, Ticket] = {}
+        self.unheld: dict[int, Ticket] = {}
         self.jobs: dict[int, Job] = {}
         self._held: dict[int, dict[int, Ticket]] = {}
 
     def held_by(self, lease: int) -> dict[int, Ticket]:
         return self._held.get(lease, {})
 
+    def waiting(self, now: float) -> tuple[int, int]:
+        """How many requests, and how many chunks, a lease could claim."""
+        live = [ticket_id for ticket_id, ticket in self.unheld.items() if ticket.deadline >= now]
+        retried_chunks = sum(map(bool, map(job_of, live)))
+        jobs = (job for job in self.jobs.values() if job.template.deadline >= now)
+        return len(live) - retried_chunks, retried_chunks + sum(-(-job.unclaimed // job.chunk_size) for job in jobs)
+
     def apply(self, event: Event) -> None:
         """An event about a ticket from before the book began is ignored."""
         match event.name:
             case "Submitted":
                 self.tickets[event["id"]] = Ticket(
-                    event["id"], event["payer"], event["input"], event["units"], event["deadline"]
+                    event["id"], event["payer"], event["input"], event["units"], event["deadline"], event.block
                 )
+                self.unheld[event["id"]] = self.tickets[event["id"]]
             case "InputPublished":
                 self.tickets[event["id"]].prompt = event["prompt"]
             case "JobSubmitted":
-                template = Ticket(0, event["payer"], event["input_root"], event["units"], event["deadline"])
+                template = Ticket(
+                    0, event["payer"], event["input_root"], event["units"], event["deadline"], event.block
+                )
                 self.jobs[event["job"]] = Job(template, event["chunk_size"], event["inputs"], event["inputs"])
             case "JobClosed" if job := self.jobs.get(event["job"]):
-                job.unclaimed = 0
+                job.unclaimed = job.template.deadline = 0
                 for ticket in self.tickets.values():
                     if job_of(ticket.id) == event["job"]:
                         ticket.deadline = 0
@@ -78,11 +91,14 @@ class TicketBook:
                 for grant in event["grants"]:
                     if claimed := self.tickets.get(grant.id) or self._open_chunk(grant.id):
                         claimed.lease, claimed.expiry = event["lease"], grant.expiry
+                        self.unheld.pop(claimed.id, None)
                         self._held.setdefault(claimed.lease, {})[claimed.id] = claimed
             case "Lapsed" if lapsed := self.tickets.get(event["id"]):
                 self._let_go(lapsed)
+                self.unheld[lapsed.id] = lapsed
             case "Ended" if ended := self.tickets.pop(event["id"], None):
                 self._let_go(ended)
+                self.unheld.pop(ended.id, None)
                 if job := self.jobs.get(job_of(ended.id)):
                     job.open_chunks -= 1
                     self._forget_if_done(job_of(ended.id))

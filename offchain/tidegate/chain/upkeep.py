@@ -17,7 +17,6 @@ LEASES_PER_CALL = 32
 
 async def upkeep(view: PoolView, sender: Sender) -> None:
     """Each call is simulated first, and sent only if it would change something."""
-    await view.refresh()
     queue, allocator, now = view.pool.queue, view.pool.allocator, view.now()
 
     async def send_if_useful(call: Call) -> bool:

@@ -56,8 +56,8 @@ def keeper(config: Path, deployment: Path, account: str | None) -> None:
 
     async def work() -> None:
         loaded, settings = Deployment.load(deployment), read_file(config, KeeperConfig)
-        async with connect(connected_url(), loaded.chain_id) as chain:
-            await run_keeper(Sender(chain, ApeSigner.load(account, unattended=True)), loaded, settings)
+        async with connect(connected_url(), loaded) as chain:
+            await run_keeper(Sender(chain, ApeSigner.load(account, unattended=True), unattended=True), loaded, settings)
 
     log_to_stderr()
     run(work())

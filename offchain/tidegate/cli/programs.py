@@ -22,7 +22,7 @@ async def keeper(session: Session, config: Path) -> None:
     from tidegate.keeper.program import run_keeper
 
     log_to_stderr()
-    await run_keeper(session.sender, session.deployment, read_file(config, KeeperConfig))
+    await run_keeper(session.unattended_sender, session.deployment, read_file(config, KeeperConfig))
 
 
 @click.command()
@@ -35,20 +35,21 @@ async def monitor(session: Session, config: Path | None) -> None:
 
     log_to_stderr()
     settings = read_file(config, MonitorConfig) if config else MonitorConfig()
-    await run_monitor(session.sender, session.deployment, settings)
+    await run_monitor(session.unattended_sender, session.deployment, settings)
 
 
 @click.command()
 @click.option("--config", type=FILE, help="The gateway's settings.")
 @with_session
 async def gateway(session: Session, config: Path | None) -> None:
-    """Hold private prompts and answers."""
+    """Serve the OpenAI API to keys, and hold private prompts and answers."""
     from tidegate.files import read_file
-    from tidegate.gateway.program import GatewayConfig, run_gateway
+    from tidegate.gateway.config import GatewayConfig
+    from tidegate.gateway.program import run_gateway
 
     log_to_stderr()
     settings = read_file(config, GatewayConfig) if config else GatewayConfig()
-    await run_gateway(session.sender, session.deployment, settings)
+    await run_gateway(session.unattended_sender, session.deployment, settings)
 
 
 COMMANDS = [keeper, monitor, gateway]

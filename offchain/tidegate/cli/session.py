@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tidegate.chain.deployment import Deployment
     from tidegate.chain.rpc import Chain
     from tidegate.chain.sender import Sender
+    from tidegate.chain.signer import Signer
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -37,21 +38,33 @@ yes_option = click.option("--yes", is_flag=True, help="Spend without asking.")
 class Session:
     chain: "Chain"
     deployment: "Deployment"
-    key_file: Path | None
+    account: str | None
+
+    @cached_property
+    def signer(self) -> "Signer":
+        """The key never comes from the command line, where other users of the machine could read it."""
+        from tidegate.chain.signer import KeySigner, keystore_signer
+
+        if self.account:
+            passphrase = os.environ.get("TIDEGATE_PASSPHRASE")
+            return keystore_signer(
+                self.account, lambda: passphrase or click.prompt("Passphrase", hide_input=True, err=True)
+            )
+        if key := os.environ.get("TIDEGATE_PRIVATE_KEY"):
+            return KeySigner(key)
+        raise TidegateError("this needs a key: name an Ape account with --account, or set TIDEGATE_PRIVATE_KEY")
 
     @cached_property
     def sender(self) -> "Sender":
-        """The key never comes from the command line, where other users of the machine could read it."""
         from tidegate.chain.sender import Sender
-        from tidegate.chain.signer import KeySigner
 
-        try:
-            key = self.key_file.read_text("utf-8-sig") if self.key_file else os.environ.get("TIDEGATE_PRIVATE_KEY")
-        except (OSError, UnicodeError):
-            raise TidegateError("the file given as --key-file can't be read as text") from None
-        if not key:
-            raise TidegateError("this needs a key: set TIDEGATE_PRIVATE_KEY, or give --key-file")
-        return Sender(self.chain, KeySigner(key))
+        return Sender(self.chain, self.signer)
+
+    @cached_property
+    def unattended_sender(self) -> "Sender":
+        from tidegate.chain.sender import Sender
+
+        return Sender(self.chain, self.signer, unattended=True)
 
     def confirm(self, action: str, amount: int, yes: bool) -> None:
         if not yes:
@@ -68,11 +81,13 @@ def with_session(command: Callable[..., Awaitable[None]]) -> Callable[..., None]
         envvar="TIDEGATE_RPC_URL",
         show_default=True,
         show_envvar=True,
-        help="The chain's JSON-RPC endpoint.",
+        help="The chain's JSON-RPC URLs, separated by commas.",
     )
-    @click.option("--key-file", type=FILE, help="Holds the private key.  [default: TIDEGATE_PRIVATE_KEY]")
+    @click.option(
+        "--account", envvar="TIDEGATE_ACCOUNT", help="An Ape account's alias.  [default: TIDEGATE_PRIVATE_KEY]"
+    )
     @functools.wraps(command)
-    def connected(deployment: Path, rpc: str, key_file: Path | None, **options: Any) -> None:
+    def connected(deployment: Path, rpc: str, account: str | None, **options: Any) -> None:
         async def work() -> None:
             from tidegate.chain.deployment import Deployment
 
@@ -80,8 +95,8 @@ def with_session(command: Callable[..., Awaitable[None]]) -> Callable[..., None]
 
             from tidegate.chain.rpc import connect
 
-            async with connect(rpc, loaded.chain_id) as chain:
-                await command(Session(chain, loaded, key_file), **options)
+            async with connect(rpc, loaded) as chain:
+                await command(Session(chain, loaded, account), **options)
 
         run(work())
 

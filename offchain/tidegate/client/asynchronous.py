@@ -57,7 +57,7 @@ class AsyncClient:
         """Use with `async with`. `model` picks the pool, if the deployment has several."""
         deployment = deployment if isinstance(deployment, Deployment) else Deployment.load(deployment)
         signer = KeySigner(key) if isinstance(key, str) else key
-        async with connect(rpc_url, deployment.chain_id) as chain, aiohttp.ClientSession() as session:
+        async with connect(rpc_url, deployment) as chain, aiohttp.ClientSession() as session:
             yield cls(Sender(chain, signer), deployment, session, model)
 
     async def ask(self, prompt: str | Inference, max_tokens: int | None = None, public: bool = False) -> Answer:

@@ -24,7 +24,6 @@ from tidegate.drivers.local import LocalDriver, LocalOptions
 from tidegate.keeper.fleet import scope_of
 from tidegate.settings import Roles, Settings
 
-POLL_SECONDS = 0.25
 _GAS_PRICE = 5_000_000
 """Wei; about what a rollup charges."""
 
@@ -97,7 +96,7 @@ class Stack:
         """Run `tidegate <program>`. Without `config`, with the one that the account last used."""
         path = self.local.folder / f"{account}.json"
         if config is not None:
-            path.write_text(json.dumps({"poll_seconds": POLL_SECONDS, **config}), encoding="utf-8")
+            path.write_text(json.dumps(config), encoding="utf-8")
         command = [sys.executable, "-P", "-m", "tidegate", program, "--config", str(path)]
         child = running(account, command, self.local.folder, self.environment(account))
         self.children[account] = await self._exits.enter_async_context(child)

@@ -7,6 +7,7 @@ from pydantic import Field
 from tidegate.drivers import NodeTemplate
 from tidegate.files import Section
 from tidegate.settings import Address
+from tidegate.units import Duration
 
 
 class KeeperConfig(Section):
@@ -19,8 +20,9 @@ class KeeperConfig(Section):
     node: NodeTemplate
     host: str = "127.0.0.1"
     port: int = Field(default=8701, ge=1, le=65535)
-    poll_seconds: float = Field(default=2, gt=0)
-    upkeep_seconds: float = Field(default=60, gt=0)
+    drain_seconds: Duration = 60
+    """After SIGTERM or Ctrl-C, how long requests in hand get to finish."""
+    upkeep_seconds: Duration = Field(default=60, gt=0)
     """How often to make the calls that the monitor would, in case it is away."""
     wait_target: float = Field(default=2, gt=0)
     """Seconds that an interactive request should wait for a slot at most."""

@@ -13,6 +13,7 @@ import aiohttp
 from tidegate.chain.deployment import Deployment, Pool
 from tidegate.chain.enums import State
 from tidegate.chain.sender import Sender
+from tidegate.chain.upkeep import LEASES_PER_CALL
 from tidegate.chain.view import PoolView
 from tidegate.drivers import CannotDeliver, Driver, Node, NodeSpec, NodeState, NodeTag
 from tidegate.errors import TidegateError
@@ -43,7 +44,9 @@ class Fleet:
         self._scope = scope_of(self.view.deployment, self.view.pool, self.provider)
         # Derived from the chain key, so that a restarted keeper knows its nodes' keys without having stored them.
         self._secret = self.sender.signer.sign_text(f"Tidegate: derive the keys of the nodes in {self._scope}")
-        self._providers: dict[int, str] = {}
+        self._wanted_in: dict[int, int] = {}
+        """By lease, the last block in which it was open and its node was there."""
+        self._declining: set[int] = set()
         self._renewed_until: dict[int, int] = {}
 
     async def reconcile(self) -> None:
@@ -52,35 +55,55 @@ class Fleet:
         wanted = {
             lease_id: lease
             for lease_id, lease in list(self.view.leases.items())
-            if lease.expiry >= self.view.now() and await self._is_ours(lease)
+            if lease.expiry >= self.view.now() and (await self.view.offer(lease.offer)).provider == self.provider
         }
+        self._declining &= wanted.keys()
+        self._wanted_in = {i: block for i, block in self._wanted_in.items() if i in wanted or i in listed}
         for lease_id in self.nodes.keys() - wanted.keys():
             del self.nodes[lease_id]
-        steps = [self._stop(node) for lease_id, node in listed.items() if lease_id not in wanted]
+        steps = [
+            self._stop(node) for lease_id, node in listed.items() if lease_id not in wanted and self._is_over(lease_id)
+        ]
         steps += [self._keep(lease_id, lease, listed.get(lease_id)) for lease_id, lease in wanted.items()]
         for fault in await asyncio.gather(*steps, return_exceptions=True):
             if fault:
                 expected = isinstance(fault, TidegateError)
                 log.warning("reconciling a node failed: %s", fault, exc_info=None if expected else fault)
 
+    async def send_lease_changes(self) -> None:
+        """Decline leases without a node and release idle draining ones. Apart from `reconcile`, so that a slow
+        transaction never delays a node's start or stop."""
+        view, allocator = self.view, self.view.pool.allocator
+        calls = [allocator.decline(lease_id) for lease_id in self._declining if lease_id in view.leases]
+        idle = [
+            i for i in self.nodes if i in view.leases and view.leases[i].state == State.DRAINING and self._is_idle(i)
+        ]
+        if idle and await self.sender.simulate(release := allocator.release(idle[:LEASES_PER_CALL])):
+            calls.append(release)
+        receipts = await asyncio.gather(*map(self.sender.send, calls))
+        await view.reach(max((receipt.block for receipt in receipts), default=0))
+
     async def stop_all(self) -> None:
         await asyncio.gather(*map(self._stop, await self.driver.list(self._scope)))
 
     async def _keep(self, lease_id: int, lease: Any, node: Node | None) -> None:
         spec = await self._spec(lease_id, lease)
-        if lease.state == State.DRAINING and self._is_idle(lease_id):
-            release = self.view.pool.allocator.release([lease_id])
-            if await self.sender.simulate(release):
-                await self.view.reach((await self.sender.send(release)).block)
-                return
+        if node and self.view.head:
+            self._wanted_in[lease_id] = self.view.head.number
+        if lease_id in self._declining:
+            return
         if node is None and lease.state == State.STARTING:
             log.info("lease %d: starting a node", lease_id)
             try:
                 await self.driver.start(spec)
             except CannotDeliver as error:
-                await self._decline(lease_id, str(error))
-        elif node is None or node.state == NodeState.FAILED:
-            await self._decline(lease_id, f"its node failed: {node.detail}" if node else "its node is gone")
+                self._decline(lease_id, str(error))
+        elif node is None:
+            # A node that this keeper never saw may be another keeper's, so the monitor must find it gone too.
+            if lease_id in self._wanted_in or lease.strikes:
+                self._decline(lease_id, "its node is gone")
+        elif node.state == NodeState.FAILED:
+            self._decline(lease_id, f"its node failed: {node.detail}")
         else:
             if node.url and node.state == NodeState.RUNNING:
                 await self._attach(lease_id, node.url, spec)
@@ -92,15 +115,17 @@ class Fleet:
         limits = limits_for(spec.slots, await self.view.serving())
         node = self.nodes.get(lease_id)
         if node is None:
-            self.nodes[lease_id] = RunningNode(self.session, url, spec.api_key, limits, self.wait_target)
+            self.nodes[lease_id] = RunningNode(
+                self.session, self.view.pool, url, spec.api_key, limits, self.wait_target
+            )
         else:
             node.url = url
             node.scheduler.set_limits(limits)
 
-    async def _decline(self, lease_id: int, reason: str) -> None:
+    def _decline(self, lease_id: int, reason: str) -> None:
         log.warning("lease %d: declining, since %s", lease_id, reason)
         self.nodes.pop(lease_id, None)
-        await self.view.reach((await self.sender.send(self.view.pool.allocator.decline(lease_id))).block)
+        self._declining.add(lease_id)
 
     async def _stop(self, node: Node) -> None:
         log.info("lease %d: stopping its node", node.tag.lease)
@@ -113,10 +138,13 @@ class Fleet:
         expires_at = time.time() + lease.expiry - self.view.now()
         return NodeSpec(tag, self.view.pool.model, lease.slots, offer.gpu, offer.region, api_key, expires_at)
 
-    async def _is_ours(self, lease: Any) -> bool:
-        if lease.offer not in self._providers:
-            self._providers[lease.offer] = (await self.view.offer(lease.offer)).provider
-        return self._providers[lease.offer] == self.provider
+    def _is_over(self, lease_id: int) -> bool:
+        """Whether no reorganisation is likely to bring the lease back. A stopped node takes minutes to replace."""
+        if lease_id in self.view.leases or lease_id not in self._wanted_in:
+            return True
+        profile, head = self.view.chain.profile, self.view.head
+        chain_is_away = head is not None and self.view.now() - head.timestamp > 10 * profile.block_seconds + 10
+        return self.view.is_confirmed(self._wanted_in[lease_id] + 1) or chain_is_away
 
     def _is_idle(self, lease_id: int) -> bool:
         node = self.nodes.get(lease_id)

@@ -6,8 +6,10 @@ from typing import Any
 import aiohttp
 from pydantic_core import to_json
 
+from tidegate.chain.deployment import Pool
 from tidegate.errors import TidegateError
 from tidegate.inference import MAX_ANSWER_BYTES, BadRequest, parse_object
+from tidegate.probing import is_answer, probe_request
 from tidegate.retrying import retrying
 from tidegate.scheduling import Lane, Limits, SlotScheduler
 from tidegate.web.outbound import ReplyTooLarge, read_limited
@@ -22,7 +24,7 @@ class NodeFault(TidegateError):
 
 
 class ServerError(NodeFault):
-    """The node answered with a status of 500 or more."""
+    """The node answered with a status of 500 or more, or with something that is no answer."""
 
 
 def limits_for(slots: int, serving: Any) -> Limits:
@@ -33,11 +35,11 @@ def limits_for(slots: int, serving: Any) -> Limits:
 
 class RunningNode:
     def __init__(
-        self, session: aiohttp.ClientSession, url: str, api_key: str, limits: Limits, wait_target: float
+        self, session: aiohttp.ClientSession, pool: Pool, url: str, api_key: str, limits: Limits, wait_target: float
     ) -> None:
         self.url = url
         self.scheduler = SlotScheduler(limits, borrow=True, max_queue=_MAX_QUEUE, wait_target=wait_target)
-        self._session = session
+        self._session, self._pool = session, pool
         self._headers = {"Authorization": f"Bearer {api_key}", "Content-Type": "application/json"}
 
     def load(self, lane: Lane) -> int:
@@ -58,7 +60,7 @@ class RunningNode:
             result: tuple[int, Any] = await retrying(NodeFault, attempts=3)(attempt)
         except ServerError as error:
             # Servers also answer 500 to input that they can't handle. That must not cost the lease its claim.
-            if not await self._is_up():
+            if not await self._works():
                 raise
             return 422, error_body(422, f"the model failed on this input: {error}")
         return result
@@ -76,14 +78,17 @@ class RunningNode:
         if response.status >= 500:
             raise ServerError(f"HTTP {response.status}")
         try:
-            return response.status, parse_object(reply)
+            answer = parse_object(reply)
         except BadRequest:
             raise ServerError(f"HTTP {response.status} without JSON") from None
+        if response.status == 200 and not is_answer(answer):
+            raise ServerError("a reply that holds no answer")
+        return response.status, answer
 
-    async def _is_up(self) -> bool:
+    async def _works(self) -> bool:
+        path, data = probe_request(self._pool.model, self._pool.api)
         try:
-            timeout = aiohttp.ClientTimeout(total=10)
-            async with self._session.get(self.url + "/v1/models", headers=self._headers, timeout=timeout) as reply:
-                return reply.status == 200
-        except (aiohttp.ClientError, TimeoutError):
+            status, _ = await self.scheduler.run(Lane.INTERACTIVE, lambda: self._exchange(path, data))
+        except NodeFault:
             return False
+        return status == 200

@@ -63,9 +63,10 @@ async def run_keeper(sender: Sender, deployment: Deployment, config: KeeperConfi
                 servers.pop(lease_id)[1].cancel()
             for lease_id in fleet.nodes.keys() - servers.keys():
                 server = LeaseServer(lease_id, fleet.nodes[lease_id], view, sender, worker)
-                servers[lease_id] = (server, group.create_task(server.run(config.poll_seconds)))
+                servers[lease_id] = (server, group.create_task(server.run(0.25)))
 
         view.listeners.append(wake_all)
-        group.create_task(repeat("reading the chain", view.refresh, config.poll_seconds))
-        group.create_task(repeat("reconciling", reconcile, config.poll_seconds, new_block))
+        group.create_task(repeat("reading the chain", view.refresh, 0.25))
+        group.create_task(repeat("reconciling", reconcile, 0.25, new_block))
+        group.create_task(repeat("changing leases", fleet.send_lease_changes, 0.25))
         group.create_task(repeat("upkeep", lambda: upkeep(view, sender), config.upkeep_seconds))

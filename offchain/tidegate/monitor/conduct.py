@@ -33,8 +33,7 @@ class Conduct:
 
     def watch(self, book: TicketBook, able_to_claim: Collection[int], now: float) -> None:
         """Note which leases hold nothing while work waits."""
-        waits = any(not t.lease and t.deadline > now for t in book.tickets.values())
-        waits = waits or any(job.unclaimed and job.template.deadline > now for job in book.jobs.values())
+        waits = any(book.waiting(now))
         idle = [lease for lease in able_to_claim if waits and not book.held_by(lease)]
         self._idle_since = {lease: self._idle_since.get(lease, now) for lease in idle}
 
