@@ -81,11 +81,11 @@ class Inference:
         limit = {} if max_tokens is None else {"max_tokens": max_tokens}
         return cls.check(CHAT, {"messages": [{"role": "user", "content": prompt}], **limit})
 
-    def units(self) -> int:
+    def units(self, default_max_tokens: int = DEFAULT_MAX_TOKENS) -> int:
         """The allowance that this request needs."""
         if self.path == EMBEDDINGS:
             return self.prompt_units
-        return self.prompt_units + self.choices * (self.max_tokens or DEFAULT_MAX_TOKENS)
+        return self.prompt_units + self.choices * (self.max_tokens or default_max_tokens)
 
     def for_node(self, model: str, units: int, most_tokens: int | None = None) -> dict[str, Any]:
         """The body to send to a node, which can then spend no more than `units`."""

@@ -10,6 +10,7 @@ from tidegate.devnet.presets import PROVIDERS, LocalProvider, quick_pool
 from tidegate.devnet.stack import local_chain, local_stack
 from tidegate.drivers import NodeTemplate, standin_template
 from tidegate.files import read_file
+from tidegate.gateway.keys import open_key
 from tidegate.settings import Settings
 
 
@@ -27,10 +28,13 @@ async def run_devnet(node_file: Path | None, model: str, port: int | None, say: 
             local_chain(Path(folder)) as local,
             local_stack(local, settings, providers, node, port) as stack,
         ):
-            await local.account("client")
+            client, gateway = await local.account("client"), await local.account("gateway")
+            deployment = stack.deployment
+            key = await open_key(client, deployment, gateway.address, deployment.currency.parse("$100"), 365 * 86400)
+            fast_lane = {"OPENAI_BASE_URL": f"{deployment.gateway_urls[0]}/v1", "OPENAI_API_KEY": key.text}
             say(f"# A local pool serves {model}{'' if node_file else ', which is not a real model'}.")
             say(f"# Its logs are in {folder}. Paste this into another terminal; Ctrl-C ends it all.")
-            for name, value in stack.environment("client").items():
+            for name, value in (fast_lane | stack.environment("client")).items():
                 say(f"export {name}={shlex.quote(value)}")
             while True:
                 stack.require_running()

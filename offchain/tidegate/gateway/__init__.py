@@ -1,1 +1,1 @@
-"""The pool operator's public server: holds private payloads."""
+"""The pool operator's public server: the OpenAI-compatible fast lane, and the store of private payloads."""

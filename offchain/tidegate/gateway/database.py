@@ -26,6 +26,27 @@ CREATE TABLE items (
     sealed BLOB NOT NULL,
     PRIMARY KEY (bundle, position)
 );
+-- Amounts are text, since they can pass 64 bits.
+CREATE TABLE charges (
+    contract TEXT NOT NULL,
+    channel INTEGER NOT NULL,
+    secret_hash BLOB NOT NULL,
+    round INTEGER NOT NULL,
+    pool TEXT NOT NULL,
+    lease INTEGER NOT NULL,
+    amount TEXT NOT NULL,
+    total TEXT NOT NULL,
+    PRIMARY KEY (contract, channel, secret_hash, round, pool, lease)
+) WITHOUT ROWID;
+CREATE TABLE streams (
+    id INTEGER PRIMARY KEY,
+    contract TEXT NOT NULL,
+    channel INTEGER NOT NULL,
+    secret_hash BLOB NOT NULL,
+    pool TEXT NOT NULL,
+    lease INTEGER NOT NULL,
+    amount TEXT NOT NULL
+);
 """
 
 

@@ -2,54 +2,113 @@
 
 import asyncio
 import logging
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, aclosing, closing, contextmanager
+from functools import partial
 from pathlib import Path
 
-from pydantic import Field
+from filelock import FileLock, Timeout
 
 from tidegate.chain.deployment import Deployment
+from tidegate.chain.enums import Role
 from tidegate.chain.sender import Sender
 from tidegate.chain.view import PoolView
 from tidegate.errors import TidegateError
-from tidegate.files import Section
+from tidegate.gateway.api import FastLane
+from tidegate.gateway.attempt import Relay
+from tidegate.gateway.channels import Channels
+from tidegate.gateway.config import GatewayConfig
 from tidegate.gateway.database import open_database
+from tidegate.gateway.demand import Demand
+from tidegate.gateway.ledger import Ledger
 from tidegate.gateway.payloads import PayloadRoutes
+from tidegate.gateway.pools import ServedPool
+from tidegate.gateway.settlement import Settlement
 from tidegate.gateway.store import PayloadStore
 from tidegate.payloads.remote import MAX_TRANSFER_BYTES
 from tidegate.retrying import repeat
-from tidegate.units import Duration
-from tidegate.web.serving import create_app, listening
-from tidegate.web.tokens import gateway_audience
+from tidegate.web.outbound import KeeperCaller, UrlPolicy
+from tidegate.web.serving import allow_origins, create_app, listening
+from tidegate.web.tokens import TokenIssuer, gateway_audience
 
 log = logging.getLogger(__name__)
 
-
-class GatewayConfig(Section):
-    host: str = "127.0.0.1"
-    port: int = Field(default=8700, ge=1, le=65535)
-    database: Path = Path("gateway.sqlite")
-    answer_seconds: Duration = Field(default=14 * 86400, gt=0)
-    """How long an answer can be fetched."""
-    poll_seconds: float = Field(default=2, gt=0)
+LAST_SETTLEMENT_SECONDS = 5
 
 
 async def run_gateway(sender: Sender, deployment: Deployment, config: GatewayConfig) -> None:
     """Serves every pool of the deployment until it is cancelled."""
+    chain = sender.chain
     if not deployment.gateway_urls:
         raise TidegateError("add this gateway's public URL to gateway_urls in the deployment file")
+    if not (await chain.read(deployment.authority.has_role(Role.GATEWAY, sender.address)))[0]:
+        raise TidegateError(f"{sender.address} does not hold this deployment's gateway role")
     audiences = [gateway_audience(url) for url in deployment.gateway_urls]
-    views = [PoolView(sender.chain, deployment, pool) for pool in deployment.pools]
-    with closing(open_database(config.database)) as database:
-        store, app = PayloadStore(database), create_app(MAX_TRANSFER_BYTES)
+    views = [PoolView(chain, deployment, pool) for pool in deployment.pools]
+    pools = {view.pool.model: ServedPool(view, Demand(config.demand_per_key_minute)) for view in views}
+    _link_fallbacks(pools, config.fallbacks)
+    policy = UrlPolicy(config.allow_http or chain.is_local, config.allow_private_addresses or chain.is_local)
+
+    async with AsyncExitStack() as stack:
+        database = stack.enter_context(closing(open_database(config.database)))
+        stack.enter_context(_sole_user_of(config.database))
+        store, ledger = PayloadStore(database), Ledger(database, deployment.channels_address)
+        channels = Channels(views[0], ledger, sender.address, await chain.read(deployment.channels.notice_seconds()))
+        settlement = Settlement(sender, deployment, channels, ledger, config.settle_seconds)
+        keepers = KeeperCaller(deployment, TokenIssuer(sender.signer), policy)
+        await stack.enter_async_context(aclosing(keepers))
+
+        app, relay = create_app(MAX_TRANSFER_BYTES), Relay(keepers, ledger, channels, config.silence_seconds)
         for view in views:
             app.add_routes(PayloadRoutes(view, store, audiences, config.answer_seconds).routes())
+        app.add_routes(FastLane(relay, pools, config, sender.address).routes())
+        if config.cors_origins:
+            allow_origins(app, config.cors_origins)
 
         async def follow() -> None:
             # In this order, so that an upload is never deleted as unpaid while its transaction is unread.
-            await asyncio.gather(*(view.refresh() for view in views))
+            await asyncio.gather(*(pool.refresh() for pool in pools.values()))
             store.purge()
+            await channels.follow()
 
         await follow()
-        async with listening(app, config.host, config.port):
-            log.info("serving on %s:%d", config.host, config.port)
-            await repeat("reading the chain", follow, config.poll_seconds)
+        await channels.read(ledger.channels())
+        stack.push_async_callback(_settle_before_leaving, settlement)
+        await stack.enter_async_context(listening(app, config.host, config.port))
+        log.info("serving on %s:%d", config.host, config.port)
+        loops = await stack.enter_async_context(asyncio.TaskGroup())
+        loops.create_task(repeat("reading the chain", follow, chain.profile.poll_seconds))
+        loops.create_task(repeat("settling", settlement.step, chain.profile.poll_seconds))
+        for pool in pools.values():
+            loops.create_task(repeat("reporting demand", partial(pool.report_demand, sender), chain.profile.poll_seconds))
+
+
+def _link_fallbacks(pools: dict[str, ServedPool], fallbacks: dict[str, str]) -> None:
+    for model, smaller in fallbacks.items():
+        if unknown := {model, smaller} - pools.keys():
+            raise TidegateError(f"fallbacks: no pool serves {min(unknown)!r}; this deployment has {', '.join(pools)}")
+        if model == smaller or "embeddings" in (pools[model].api, pools[smaller].api):
+            raise TidegateError(f"fallbacks: {smaller} can't stand in for {model}")
+        pools[model].fallback = pools[smaller]
+
+
+@contextmanager
+def _sole_user_of(database: Path) -> Iterator[None]:
+    """Running totals are kept in memory too, so two gateways on one file would overwrite each other's."""
+    lock = FileLock(f"{database}.lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise TidegateError(f"another gateway is using {database}") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+async def _settle_before_leaving(settlement: Settlement) -> None:
+    try:
+        async with asyncio.timeout(LAST_SETTLEMENT_SECONDS):
+            await settlement.settle_all()
+    except (TidegateError, TimeoutError):
+        log.warning("some charges may be unsettled; run the gateway again before their channels close")

@@ -1,16 +1,20 @@
 """The keeper's HTTP side: passes a monitor's or a gateway's request to the node behind a lease."""
 
+import asyncio
 import time
+from dataclasses import dataclass
 
 import aiohttp
 from aiohttp import web
 
 from tidegate.chain.enums import Role
-from tidegate.inference import MAX_REQUEST_BYTES, PATHS
+from tidegate.inference import MAX_ANSWER_BYTES, MAX_REQUEST_BYTES, PATHS
 from tidegate.keeper.fleet import Fleet
 from tidegate.keeper.node import RunningNode
-from tidegate.scheduling import Lane, QueueFull
-from tidegate.web.serving import ApiError, create_app
+from tidegate.scheduling import QueueFull
+from tidegate.web.handoff import FROM_NODE, Handoff
+from tidegate.web.outbound import ReplyTooLarge, read_limited
+from tidegate.web.serving import EVENT_STREAM_HEADERS, ApiError, create_app, postpone
 from tidegate.web.tokens import authenticate, keeper_audience
 
 ROLE_CACHE_SECONDS = 30
@@ -31,11 +35,7 @@ class Front:
         node = self._fleet.nodes.get(int(request.match_info["lease"]))
         if node is None:
             raise ApiError(503, "no node runs for this lease")
-        body = await request.read()
-        try:
-            return await node.scheduler.run(Lane.INTERACTIVE, lambda: _relay(request, node, body), client=caller)
-        except QueueFull:
-            raise ApiError(429, "the node's queue is full") from None
+        return await _Relay(request, node, Handoff.read(request.headers), await request.read()).run(caller)
 
     async def _require_role(self, caller: str) -> None:
         if time.monotonic() < self._trusted_until.get(caller, 0):
@@ -48,9 +48,49 @@ class Front:
         raise ApiError(403, f"{caller} is neither a gateway nor a monitor of this deployment")
 
 
-async def _relay(request: web.Request, node: RunningNode, body: bytes) -> web.StreamResponse:
-    try:
-        async with node.post(request.match_info["path"], body) as answer:
-            return web.Response(body=await answer.read(), status=answer.status, content_type=answer.content_type)
-    except aiohttp.ClientError as error:
-        raise ApiError(502, f"the node gave no answer ({type(error).__name__})") from None
+@dataclass(slots=True)
+class _Relay:
+    """One request. It holds its slot inside its handler alone, so whatever ends the handler frees the slot."""
+
+    request: web.Request
+    node: RunningNode
+    handoff: Handoff
+    body: bytes
+    started: bool = False
+
+    async def run(self, caller: str) -> web.StreamResponse:
+        handoff = self.handoff
+        try:
+            async with asyncio.timeout(handoff.wait_seconds) as limit:
+                return await self.node.scheduler.run(
+                    handoff.lane,
+                    lambda: self._ask_node(limit),
+                    client=f"{caller}/{handoff.client}",
+                    # What has been streamed can't be taken back.
+                    repeatable=not handoff.stream,
+                )
+        except QueueFull:
+            raise ApiError(429, "the node's queue is full") from None
+        except (aiohttp.ClientError, ReplyTooLarge) as error:
+            raise ApiError(502, f"the node gave no answer ({type(error).__name__})") from None
+        except TimeoutError:
+            if self.started:
+                raise ApiError(504, f"the node was silent for {handoff.silence_seconds:g} s") from None
+            raise ApiError(429, "no slot came free in time") from None
+
+    async def _ask_node(self, limit: asyncio.Timeout) -> web.StreamResponse:
+        clock, silence = asyncio.get_running_loop().time, self.handoff.silence_seconds
+        self.started = True
+        postpone(limit, clock() + silence)
+        async with self.node.post(self.request.match_info["path"], self.body) as answer:
+            if not (self.handoff.stream and answer.status == 200):
+                body = await read_limited(answer, MAX_ANSWER_BYTES)
+                headers = {"Content-Type": "application/json", FROM_NODE: "1"}
+                return web.Response(body=body, status=answer.status, headers=headers)
+            stream = web.StreamResponse(headers=EVENT_STREAM_HEADERS | {FROM_NODE: "1"})
+            await stream.prepare(self.request)
+            while piece := await answer.content.readany():
+                # This waits while the caller's buffer is full, and the node's output then backs up in turn.
+                await stream.write(piece)
+                postpone(limit, clock() + silence)
+            return stream

@@ -1,0 +1,219 @@
+"""One try of one request on one lease: hold the money, relay the reply, and charge for what was relayed."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import aiohttp
+from aiohttp import web
+from pydantic_core import to_json
+
+from tidegate.gateway.channels import Channels
+from tidegate.gateway.ledger import Ledger
+from tidegate.gateway.order import Order
+from tidegate.gateway.pools import SUSPECT_SECONDS, Route, ServedPool
+from tidegate.gateway.usage import BadReply, StreamTally, Tally
+from tidegate.inference import MAX_ANSWER_BYTES, RESPONSES, BadRequest, parse_object
+from tidegate.web.handoff import FROM_NODE, Handoff
+from tidegate.web.outbound import KeeperCaller, ReplyTooLarge, UnsafeUrl, read_limited
+from tidegate.web.serving import EVENT_STREAM_HEADERS, ApiError, error_body, hang_up, postpone
+
+log = logging.getLogger(__name__)
+
+NOTE_SECONDS = 1
+"""How often a stream's cost so far is written down, and so the most of it that a crash leaves unpaid."""
+_MAX_ERROR_BYTES = 2**16
+_MAX_MESSAGE_CHARACTERS = 1000
+_LAST_WORD_SECONDS = 2
+_TAIL_SECONDS = 0.1
+_UNREACHED = (aiohttp.ClientConnectionError, UnsafeUrl)
+_FAULTS = (aiohttp.ClientError, TimeoutError, UnsafeUrl, ReplyTooLarge, BadReply)
+
+
+class Miss(Enum):
+    BUSY = auto()
+    DOWN = auto()
+    FAILED = auto()
+    """The node took the request and gave no answer, so the request itself may be the cause."""
+
+
+class NotServed(Exception):
+    """Nothing has reached the client, and nothing was charged, so another lease may be tried."""
+
+    def __init__(self, miss: Miss, message: str = "") -> None:
+        super().__init__(message)
+        self.miss = miss
+
+
+@dataclass(frozen=True)
+class Relay:
+    """What all attempts share."""
+
+    keepers: KeeperCaller
+    ledger: Ledger
+    channels: Channels
+    silence_seconds: float
+
+
+@dataclass(slots=True)
+class Attempt:
+    relay: Relay
+    request: web.Request
+    order: Order
+    pool: ServedPool
+    route: Route
+    _units: int = 0
+    _held: int = 0
+    _stream: web.StreamResponse | None = None
+
+    async def run(self, wait_seconds: float) -> web.StreamResponse:
+        """Raises `ApiError` if the request is at fault, and `NotServed` if the lease is."""
+        order, route, silence = self.order, self.route, self.relay.silence_seconds
+        self._units = order.allowance(self.pool)
+        body = order.body_for(self.pool, self._units)
+        headers = Handoff(order.lane, order.account.channel, order.stream, wait_seconds, silence).headers()
+        call = self.relay.keepers.post(route.offer, route.payee.lease, order.inference.path, body, headers)
+        limit = asyncio.timeout(wait_seconds + silence)
+        self._held = self.pool.cost_up(order.lane, self._units)
+        order.account.held += self._held
+        route.in_flight[order.lane].add(limit)
+        try:
+            async with limit, call as answer:
+                if answer.status != 200:
+                    raise await self._refusal(answer)
+                return await (self._relay_stream(answer, limit) if order.stream else self._relay_whole(answer))
+        except _FAULTS as error:
+            # aiohttp's messages can quote what was sent or received.
+            ours = isinstance(error, UnsafeUrl | ReplyTooLarge | BadReply)
+            reason = str(error) if ours else type(error).__name__
+            if self._stream is None:
+                self._suspect(reason)
+                raise NotServed(Miss.DOWN if isinstance(error, _UNREACHED) else Miss.FAILED, reason) from None
+            if not isinstance(error, TimeoutError):  # which a client that stops reading also causes
+                self._suspect(reason)
+            await self._end_with_error(self._stream, f"the node's answer broke off ({reason})")
+            return self._stream
+        finally:
+            route.in_flight[order.lane].discard(limit)
+            self._release()
+
+    async def _relay_whole(self, answer: aiohttp.ClientResponse) -> web.Response:
+        body, inference = await read_limited(answer, MAX_ANSWER_BYTES), self.order.inference
+        tally = Tally(inference.prompt_units, self._units - inference.prompt_units)
+        tally.read_answer(body, echoes_prompt=bool(inference.body.get("echo")))
+        self.relay.ledger.charge(self.order.account, self.route.payee, self._cost(tally))
+        headers = self._headers() | {"Content-Type": "application/json", "Tidegate-Units": str(tally.units())}
+        return web.Response(body=body, headers=headers)
+
+    async def _relay_stream(self, answer: aiohttp.ClientResponse, limit: asyncio.Timeout) -> web.StreamResponse:
+        order, ledger, payee = self.order, self.relay.ledger, self.route.payee
+        tally = StreamTally(order.inference.prompt_units, self._units - order.inference.prompt_units, order.show_usage)
+        clock = asyncio.get_running_loop().time
+        stream = web.StreamResponse(headers=EVENT_STREAM_HEADERS | self._headers())
+        note, note_due, pieces, events = None, 0.0, 0, b""
+        try:
+            while True:
+                if not (piece := await answer.content.readany()):
+                    raise BadReply("the stream ended early")
+                if not (events := tally.feed(piece)):
+                    continue
+                if self._stream is None and not await self._begin(stream):
+                    return stream
+                if tally.ended:
+                    break
+                # Only output counts as progress, or a node could hold a client with empty events for ever.
+                if tally.least > pieces:
+                    pieces, now = tally.least, clock()
+                    postpone(limit, now + self.relay.silence_seconds)
+                    if now >= note_due:
+                        note = ledger.note_stream(order.account, payee, self._cost(tally), note)
+                        note_due = now + NOTE_SECONDS
+                if not await _write(stream, events):
+                    return stream
+                if self.relay.channels.must_finish(order.account):
+                    await self._end_with_error(stream, "the key's channel is closing")
+                    return stream
+        finally:
+            # Before the last event goes out, so that a whole answer is always paid for.
+            if self._stream is not None:
+                ledger.charge(order.account, payee, self._cost(tally), note)
+                self._release()
+        with suppress(ConnectionError):
+            await stream.write_eof(events)
+        if not answer.content.at_eof():
+            # A connection can be used again only if it was read to its end.
+            with suppress(aiohttp.ClientError, TimeoutError):
+                async with asyncio.timeout(_TAIL_SECONDS):
+                    await answer.content.readany()
+        return stream
+
+    async def _begin(self, stream: web.StreamResponse) -> bool:
+        try:
+            await stream.prepare(self.request)
+        except ConnectionError:
+            return False
+        self._stream = stream
+        return True
+
+    async def _end_with_error(self, stream: web.StreamResponse, message: str) -> None:
+        error, name = error_body(502, message, "stream_interrupted"), b""
+        if self.order.inference.path == RESPONSES:
+            error, name = error | {"type": "error", "message": message}, b"event: error\n"
+        try:
+            async with asyncio.timeout(_LAST_WORD_SECONDS):
+                await stream.write_eof(b"%sdata: %s\n\n" % (name, to_json(error)))
+        except (ConnectionError, TimeoutError):
+            hang_up(self.request)
+
+    async def _refusal(self, answer: aiohttp.ClientResponse) -> Exception:
+        status, said = answer.status, _error_fields(await read_limited(answer, _MAX_ERROR_BYTES))
+        message = said.get("message") or f"HTTP {status}"
+        if status == 429:
+            return NotServed(Miss.BUSY)
+        if FROM_NODE in answer.headers and status in (400, 404, 413, 422, 501):
+            return ApiError(400 if status == 501 else status, message, code=said.get("code"), param=said.get("param"))
+        self._suspect(f"HTTP {status}")
+        return NotServed(Miss.FAILED if status in (500, 504) else Miss.DOWN, message)
+
+    def _suspect(self, reason: str) -> None:
+        now = time.monotonic()
+        if now >= self.route.failed_at + SUSPECT_SECONDS:
+            log.warning("lease %d of %s failed a request: %s", self.route.payee.lease, self.pool.model, reason)
+            self.route.failed_at = now
+
+    def _cost(self, tally: Tally) -> int:
+        # The price may have risen since the money was held.
+        return min(self.pool.cost_up(self.order.lane, tally.units()), self._held)
+
+    def _release(self) -> None:
+        self.order.account.held -= self._held
+        self._held = 0
+
+    def _headers(self) -> dict[str, str]:
+        headers = {"Tidegate-Model": self.pool.model, "Tidegate-Lease": str(self.route.payee.lease)}
+        if self.pool.model != self.order.model:
+            headers["Tidegate-Fallback-For"] = self.order.model
+        return headers
+
+
+async def _write(stream: web.StreamResponse, events: bytes) -> bool:
+    """Waits while the client's buffer is full. False if the client has gone, which is not the lease's fault."""
+    try:
+        await stream.write(events)
+    except ConnectionError:
+        return False
+    return True
+
+
+def _error_fields(body: bytes) -> dict[str, str]:
+    """The text fields of an error. Some servers nest them under "error", and some do not."""
+    try:
+        fields = parse_object(body)
+    except BadRequest:
+        return {}
+    inner = fields.get("error", fields)
+    fields = inner if isinstance(inner, dict) else {"message": inner}
+    return {name: text[:_MAX_MESSAGE_CHARACTERS] for name, text in fields.items() if isinstance(text, str)}

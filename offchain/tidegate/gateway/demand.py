@@ -1,0 +1,53 @@
+"""Counts a pool's fast-lane demand between reports to the chain. Does no I/O."""
+
+import math
+from collections import Counter
+
+_CAP_SECONDS = 60
+_MAX_REQUESTS, _MAX_UNITS = 2**24 - 1, 2**40 - 1
+
+
+class Demand:
+    """A request counts when it arrives, served or not. Since that costs its key nothing, each key is capped: in a
+    minute, at a number of requests and at the units that its balance could buy."""
+
+    def __init__(self, requests_per_key_minute: int) -> None:
+        self._cap = requests_per_key_minute
+        self._requests = self._units = 0
+        self._wants_a_node = False
+        self._reported_at = self._minute_began = -math.inf
+        self._requests_by_key: Counter[int] = Counter()
+        self._units_by_key: Counter[int] = Counter()
+
+    def count(self, channel: int, units: int, affordable_units: int, now: float) -> None:
+        if now >= self._minute_began + _CAP_SECONDS:
+            self._minute_began = now
+            self._requests_by_key.clear()
+            self._units_by_key.clear()
+        units = min(units, affordable_units - self._units_by_key[channel])
+        if units > 0 and self._requests_by_key[channel] < self._cap:
+            self._requests_by_key[channel] += 1
+            self._units_by_key[channel] += units
+            self._requests += 1
+            self._units += units
+
+    def want_a_node(self) -> None:
+        """For work that needs the pool awake but should not grow it: flex, and requests that are already counted."""
+        self._wants_a_node = True
+
+    def take(self, bucket_seconds: float, window_seconds: float, now: float) -> tuple[int, int] | None:
+        """The requests and units to report, if a report is due. The first after a quiet spell is due at once."""
+        if self._requests and now >= self._reported_at + bucket_seconds / 2:
+            report = min(self._requests, _MAX_REQUESTS), min(self._units, _MAX_UNITS)
+        elif self._wants_a_node and now >= self._reported_at + window_seconds / 3:
+            report = 1, 1
+        else:
+            return None
+        self._requests = self._units = 0
+        self._wants_a_node, self._reported_at = False, now
+        return report
+
+    def put_back(self, requests: int, units: int) -> None:
+        """A report certainly failed. One that keeps failing is not added up, or it would arrive as a false spike."""
+        self._requests, self._units = max(self._requests, requests), max(self._units, units)
+        self._reported_at = -math.inf

@@ -1,0 +1,44 @@
+"""What a gateway tells a keeper about a request, in headers, so that the keeper need not read its body."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Self
+
+from tidegate.scheduling import Lane
+from tidegate.web.serving import ApiError
+
+FROM_NODE = "Tidegate-From-Node"
+"""Marks a reply as the node's own, and not its keeper's or a proxy's."""
+LONGEST_SECONDS = 3600
+
+_HEADER = "Tidegate-Handoff"
+
+
+class Handoff(NamedTuple):
+    """The defaults suit a monitor's probe, which sends no header."""
+
+    lane: Lane = Lane.INTERACTIVE
+    client: int = 0
+    """The paying channel. Clients take turns for slots."""
+    stream: bool = False
+    wait_seconds: float = 600
+    """For a slot."""
+    silence_seconds: float = 600
+    """For a whole answer, or for the next piece of a stream."""
+
+    def headers(self) -> dict[str, str]:
+        times = f"{self.wait_seconds:.3f} {self.silence_seconds:.3f}"
+        return {_HEADER: f"{self.lane:d} {self.client} {self.stream:d} {times}"}
+
+    @classmethod
+    def read(cls, headers: Mapping[str, str]) -> Self:
+        if _HEADER not in headers:
+            return cls()
+        try:
+            # A newer gateway may add fields.
+            lane, client, stream, wait, silence, *_ = headers[_HEADER].split()
+            handoff = cls(Lane(int(lane)), int(client), stream == "1", float(wait), float(silence))
+            if 0 <= handoff.wait_seconds <= LONGEST_SECONDS and 0 < handoff.silence_seconds <= LONGEST_SECONDS:
+                return handoff
+        except ValueError:
+            pass
+        raise ApiError(400, f"{_HEADER} must be a lane, a client, 0 or 1, and two times of up to {LONGEST_SECONDS} s")
