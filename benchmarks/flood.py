@@ -116,14 +116,10 @@ async def trial(scheduler: SlotScheduler, workload: Workload, seed: int, *, floo
             tasks.create_task(serve(Lane.INTERACTIVE, _service_time(interactive_rng, request_seconds)))
 
     batch = scheduler.stats()[Lane.BATCH]
-    return Trial(
-        Percentiles.of(latencies), useful_seconds / (SLOTS * seconds), batch.retried / max(1, batch.completed)
-    )
+    return Trial(Percentiles.of(latencies), useful_seconds / (SLOTS * seconds), batch.retried / max(1, batch.completed))
 
 
-def _compare_policies(
-    policies: Iterable[str], workload: Workload, seeds: range
-) -> dict[str, dict[str, float]]:
+def _compare_policies(policies: Iterable[str], workload: Workload, seeds: range) -> dict[str, dict[str, float]]:
     def trials(policy: str, *, flood: bool) -> list[Trial]:
         return [run_in_virtual_time(trial(POLICIES[policy](), workload, seed, flood=flood)) for seed in seeds]
 
