@@ -1,7 +1,6 @@
 """A whole local deployment with default settings, one node and one funded key."""
 
 import asyncio
-import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -42,10 +41,8 @@ async def one_node(folder: Path, model: str, node: NodeTemplate, slots: int) -> 
         local_chain(folder) as local,
         local_stack(local, Settings(pools=[pool]), [provider], node, port) as stack,
     ):
-        await _restart_with_default_polling(stack, folder)
         client, gateway, deployment = await local.account("client"), await local.account("gateway"), stack.deployment
         key = await open_key(client, deployment, gateway.address, deployment.currency.parse("$10000"), 86400)
-        await stack.children["gateway"].wait_for_port(port)
         headers = {"Authorization": f"Bearer {key.text}"}
         async with aiohttp.ClientSession(deployment.gateway_urls[0], headers=headers, raise_for_status=True) as http:
             system = OneNode(stack, port, key.text, http)
@@ -54,11 +51,3 @@ async def one_node(folder: Path, model: str, node: NodeTemplate, slots: int) -> 
                     stack.require_running()
                     await asyncio.sleep(0.5)
             yield system
-
-
-async def _restart_with_default_polling(stack: Stack, folder: Path) -> None:
-    await stack.stop_programs()
-    for program in ("gateway", "monitor", KEEPER):
-        path = folder / f"{program}.json"
-        path.write_text(json.dumps({k: v for k, v in json.loads(path.read_text()).items() if k != "poll_seconds"}))
-        await stack.start(program, program)

@@ -17,7 +17,7 @@ from tidegate.gateway.order import Order
 from tidegate.gateway.pools import SUSPECT_SECONDS, Route, ServedPool
 from tidegate.gateway.usage import BadReply, StreamTally, Tally
 from tidegate.inference import MAX_ANSWER_BYTES, RESPONSES, BadRequest, parse_object
-from tidegate.web.handoff import FROM_NODE, Handoff
+from tidegate.web.handoff import FROM_NODE, NODE_DROPPED, Handoff
 from tidegate.web.outbound import KeeperCaller, ReplyTooLarge, UnsafeUrl, read_limited
 from tidegate.web.serving import EVENT_STREAM_HEADERS, ApiError, error_body, hang_up, postpone
 
@@ -36,6 +36,8 @@ _FAULTS = (aiohttp.ClientError, TimeoutError, UnsafeUrl, ReplyTooLarge, BadReply
 class Miss(Enum):
     BUSY = auto()
     DOWN = auto()
+    DROPPED = auto()
+    """The node closed the connection. It may have crashed on this request, or only have closed an idle socket."""
     FAILED = auto()
     """The node took the request and gave no answer, so the request itself may be the cause."""
 
@@ -176,6 +178,8 @@ class Attempt:
         if FROM_NODE in answer.headers and status in (400, 404, 413, 422, 501):
             return ApiError(400 if status == 501 else status, message, code=said.get("code"), param=said.get("param"))
         self._suspect(f"HTTP {status}")
+        if said.get("code") == NODE_DROPPED:
+            return NotServed(Miss.DROPPED, message)
         return NotServed(Miss.FAILED if status in (500, 504) else Miss.DOWN, message)
 
     def _suspect(self, reason: str) -> None:

@@ -13,7 +13,7 @@ from tidegate.scheduling import Lane
 from tidegate.web.serving import ApiError
 
 MAX_FAILURES = 3
-"""How many nodes one request may fail on, in case it is what makes them fail."""
+"""How often one request may fail on a node, in case it is what makes nodes fail."""
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.05, 1.0
 
 
@@ -26,7 +26,7 @@ async def dispatch(
     failures: dict[Route, NotServed] = {}
     order.allowance(pool)
     _count(order, pool)
-    counted_in_fallback = False
+    chances, counted_in_fallback = MAX_FAILURES, False
     while True:
         tried, busy = set(failures), False
         for candidate in (pool, fallback) if fallback and not fallback.paused else (pool,):
@@ -42,7 +42,8 @@ async def dispatch(
                     busy = busy or refusal.miss is Miss.BUSY
                     if refusal.miss is Miss.FAILED:
                         failures[route] = refusal
-                    if len(failures) == MAX_FAILURES:
+                    chances -= refusal.miss in (Miss.FAILED, Miss.DROPPED)
+                    if not chances:
                         raise _failed(refusal) from None
             if busy or failures:
                 break  # The pool has nodes, so its fallback is not called for.

@@ -38,7 +38,7 @@ LAST_SETTLEMENT_SECONDS = 5
 
 async def run_gateway(sender: Sender, deployment: Deployment, config: GatewayConfig) -> None:
     """Serves every pool of the deployment until it is cancelled."""
-    chain = sender.chain
+    chain, poll_seconds = sender.chain, sender.chain.profile.poll_seconds
     if not deployment.gateway_urls:
         raise TidegateError("add this gateway's public URL to gateway_urls in the deployment file")
     if not (await chain.read(deployment.authority.has_role(Role.GATEWAY, sender.address)))[0]:
@@ -77,10 +77,10 @@ async def run_gateway(sender: Sender, deployment: Deployment, config: GatewayCon
         await stack.enter_async_context(listening(app, config.host, config.port))
         log.info("serving on %s:%d", config.host, config.port)
         loops = await stack.enter_async_context(asyncio.TaskGroup())
-        loops.create_task(repeat("reading the chain", follow, chain.profile.poll_seconds))
-        loops.create_task(repeat("settling", settlement.step, chain.profile.poll_seconds))
+        loops.create_task(repeat("reading the chain", follow, poll_seconds))
+        loops.create_task(repeat("settling", settlement.step, poll_seconds))
         for pool in pools.values():
-            loops.create_task(repeat("reporting demand", partial(pool.report_demand, sender), chain.profile.poll_seconds))
+            loops.create_task(repeat("reporting demand", partial(pool.report_demand, sender), poll_seconds))
 
 
 def _link_fallbacks(pools: dict[str, ServedPool], fallbacks: dict[str, str]) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from tidegate.errors import TidegateError
 from tidegate.inference import BadRequest, parse_object
+from tidegate.probing import is_answer
 
 MAX_EVENT_BYTES = 4 * 2**20
 
@@ -35,10 +36,9 @@ class Tally:
 
     def read_answer(self, body: bytes, echoes_prompt: bool = False) -> None:
         answer = _parse(body)
-        output = answer.get("choices") or answer.get("output")
-        if not isinstance(output or answer.get("data"), list):
+        if not is_answer(answer):
             raise BadReply("the reply holds no answer")
-        for name, text in _texts(output):
+        for name, text in _texts(answer.get("choices") or answer.get("output")):
             self._most += len(text.encode())
             if name in _ANSWER_FIELDS and not echoes_prompt:
                 self.least += len(text.split())

@@ -12,7 +12,7 @@ from tidegate.inference import MAX_ANSWER_BYTES, MAX_REQUEST_BYTES, PATHS
 from tidegate.keeper.fleet import Fleet
 from tidegate.keeper.node import RunningNode
 from tidegate.scheduling import QueueFull
-from tidegate.web.handoff import FROM_NODE, Handoff
+from tidegate.web.handoff import FROM_NODE, NODE_DROPPED, Handoff
 from tidegate.web.outbound import ReplyTooLarge, read_limited
 from tidegate.web.serving import EVENT_STREAM_HEADERS, ApiError, create_app, postpone
 from tidegate.web.tokens import authenticate, keeper_audience
@@ -71,8 +71,10 @@ class _Relay:
                 )
         except QueueFull:
             raise ApiError(429, "the node's queue is full") from None
+        except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
+            raise ApiError(503, "the node can't be reached") from None
         except (aiohttp.ClientError, ReplyTooLarge) as error:
-            raise ApiError(502, f"the node gave no answer ({type(error).__name__})") from None
+            raise ApiError(502, f"the node gave no answer ({type(error).__name__})", code=NODE_DROPPED) from None
         except TimeoutError:
             if self.started:
                 raise ApiError(504, f"the node was silent for {handoff.silence_seconds:g} s") from None

@@ -8,6 +8,8 @@ from tidegate.web.serving import ApiError
 
 FROM_NODE = "Tidegate-From-Node"
 """Marks a reply as the node's own, and not its keeper's or a proxy's."""
+NODE_DROPPED = "node_dropped"
+"""The code of a keeper's error when its node took a request and then closed the connection."""
 LONGEST_SECONDS = 3600
 
 _HEADER = "Tidegate-Handoff"

@@ -136,12 +136,18 @@ def allow_many_connections() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
+def _reuse_large_buffers() -> None:
+    """Once glibc has freed a block this large, it recycles smaller ones instead of mapping new pages for each body."""
+    bytes(8 * 2**20)
+
+
 @asynccontextmanager
 async def listening(
     app: web.Application, host: str, port: int, tls: ssl.SSLContext | None = None
 ) -> AsyncIterator[int]:
     """Serve `app`, and yield its port. A handler is cancelled when its client hangs up, which frees what it holds."""
     allow_many_connections()
+    _reuse_large_buffers()
     runner = web.AppRunner(app, handler_cancellation=True, access_log=None, logger=log, shutdown_timeout=2)
     await runner.setup()
     try:
