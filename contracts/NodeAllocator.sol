@@ -2,7 +2,10 @@
 pragma solidity ^0.8.28;
 
 import {AccessManaged} from "@openzeppelin/contracts/access/manager/AccessManaged.sol";
+import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
+import {LeaseBook} from "./allocator/LeaseBook.sol";
 import {Leases} from "./allocator/Leases.sol";
+import {LeaseWord} from "./allocator/LeaseWord.sol";
 import {Treasury} from "./allocator/Treasury.sol";
 import {Funds} from "./Funds.sol";
 import {INodeAllocator} from "./interfaces/INodeAllocator.sol";
@@ -18,7 +21,7 @@ import {SortedList} from "./libraries/SortedList.sol";
 /// @notice See `INodeAllocator`. This file holds the control loop: it compares the fleet with the policy's target.
 contract NodeAllocator is Leases {
     using Rent for Purse;
-    using SortedList for SortedList.List;
+    using SortedList for SortedList.Links;
 
     struct Config {
         string model;
@@ -33,8 +36,8 @@ contract NodeAllocator is Leases {
         uint256 maxNodes;
     }
 
-    /// @dev Leases in each state that one `rebalance` checks for being overdue.
-    uint256 private constant SWEEP_LENGTH = 16;
+    /// @dev Overdue leases that one `rebalance` ends.
+    uint256 private constant MAX_SWEPT = 16;
 
     IScaler public immutable scaler;
 
@@ -53,7 +56,8 @@ contract NodeAllocator is Leases {
         AccessManaged(authority_)
         Funds(registry_.currency())
         Treasury(queue_, config.budget)
-        Leases(registry_, config.leasing)
+        LeaseBook(registry_)
+        Leases(config.leasing)
     {
         Bounds.check("model bytes", bytes(config.model).length, 1, 256);
         model = config.model;
@@ -62,14 +66,13 @@ contract NodeAllocator is Leases {
 
     /// @inheritdoc INodeAllocator
     function rebalance() external returns (uint256 changes) {
-        collectFees();
-        Purse memory purse = _loadPurse();
-        changes = _sweep(State.Starting, purse) + _sweep(State.Active, purse) + _sweep(State.Draining, purse);
+        changes = _sweep(State.Starting, 0);
+        changes = _sweep(State.Active, changes);
+        changes = _sweep(State.Draining, changes);
 
         Plan memory plan = _plan();
-        changes += plan.decision.signal == ScalingPolicy.Signal.Up ? _grow(plan, purse) : _shrink(plan, purse);
-        _purse = purse;
-        emit ScaleSignal(plan.decision, _census);
+        changes += plan.decision.signal == ScalingPolicy.Signal.Up ? _grow(plan) : _shrink(plan);
+        emit ScaleSignal(plan.decision, _census());
     }
 
     /// @inheritdoc INodeAllocator
@@ -79,48 +82,87 @@ contract NodeAllocator is Leases {
     }
 
     /// @inheritdoc INodeAllocator
-    function signal() external view returns (ScalingPolicy.Decision memory, Census memory) {
+    function signal() external view returns (ScalingPolicy.Decision memory decision, Census memory fleet) {
         Plan memory plan = _plan();
         if (plan.decision.signal == ScalingPolicy.Signal.Up) {
             (Purse memory purse,) = treasury();
             _nextDeal(plan, _filter(), purse);
         }
-        return (plan.decision, _census);
+        return (plan.decision, _census());
     }
 
     /// @inheritdoc INodeAllocator
-    function getSettings() external view returns (Leasing memory, bool) {
+    function getSettings() external view returns (Leasing memory leasing, bool paused) {
         return (_leasing, _paused);
     }
 
-    function _sweep(State state, Purse memory purse) private returns (uint256 closed) {
-        SortedList.List storage list = _lists[state];
-        uint32 id = list.next(0);
-        for (uint256 seen; id != 0 && seen < SWEEP_LENGTH; ++seen) {
-            if (_closeIfDue(id, false, purse)) ++closed;
-            id = list.next(id);
+    /// @dev Ends a state's overdue leases. Renewals only put leases off, so the earliest time that one look finds
+    /// holds until it comes, and the active leases are read about once a term.
+    /// Returns `swept`, plus the leases that it ended.
+    function _sweep(State state, uint256 swept) private returns (uint256) {
+        if (block.timestamp < _nothingDueBefore(state)) return swept;
+        uint32 head = _head(state);
+        uint256 earliest = type(uint32).max;
+        for (uint32 id = _lists.previous(head); id != head; id = _lists.previous(id)) {
+            if (swept == MAX_SWEPT) return swept;
+            uint256 dueAt = _dueAt(_leases[id]);
+            if (dueAt <= block.timestamp && _end(id, false)) ++swept;
+            else earliest = Math.min(earliest, dueAt);
         }
+        _setNothingDueBefore(state, uint32(earliest));
+        return swept;
     }
 
-    function _grow(Plan memory plan, Purse memory purse) private returns (uint256 opened) {
+    function _grow(Plan memory plan) private returns (uint256 opened) {
         uint256 wantedSlots = plan.decision.target * plan.nodeSlots;
+        uint256 most = _leasing.maxChanges;
         IProviderRegistry.Filter memory filter = _filter();
-        for (; opened < _leasing.maxChanges && _census.slots < wantedSlots; ++opened) {
+        Purse memory purse = _loadPurseFor(most * _openingRent(filter.maxPricePerHour, filter.maxMinSeconds));
+        for (; opened < most && _tally.slots < wantedSlots; ++opened) {
             IProviderRegistry.Deal memory deal = _nextDeal(plan, filter, purse);
             if (deal.offer == 0) break;
             _open(deal, purse);
         }
+        _purse = purse;
     }
 
-    function _shrink(Plan memory plan, Purse memory purse) private returns (uint256 shed) {
+    function _shrink(Plan memory plan) private returns (uint256 shed) {
         uint256 wantedSlots = plan.decision.target * plan.nodeSlots;
-        for (; shed < _leasing.maxChanges; ++shed) {
-            (uint32 id, ScalingPolicy.Fleet memory fleet) = _nextToGo();
-            if (ScalingPolicy.signalFor(wantedSlots, fleet) != ScalingPolicy.Signal.Down) break;
-            // The sweep may not have reached it, and a lease that missed its start has earned nothing.
-            if (_closeIfDue(id, false, purse)) continue;
-            if (_leases[id].state == State.Starting) _close(id, Reason.Cancelled, purse);
-            else _drain(id);
+        uint256 most = _leasing.maxChanges;
+        (uint32 id, ScalingPolicy.Fleet memory fleet) = _nextToGo();
+        while (shed < most && ScalingPolicy.signalFor(wantedSlots, fleet) == ScalingPolicy.Signal.Down) {
+            if (_leases[id].isIn(State.Starting) || !_leases[id].isLive()) {
+                _end(id, true);
+                ++shed;
+            } else {
+                uint256 count = _surplus(id, fleet, wantedSlots, most - shed);
+                _drain(id, count);
+                shed += count;
+            }
+            (id, fleet) = _nextToGo();
+        }
+    }
+
+    /// @dev Ends a lease that is due, or else cancels it if `cancel`. One that missed its start has earned nothing, so
+    /// it is never cancelled, even when the sweep stopped short of it.
+    function _end(uint32 id, bool cancel) private returns (bool wasDue) {
+        Purse memory purse = _loadPurse();
+        wasDue = _closeIfDue(id, false, purse);
+        if (cancel && !wasDue) _close(id, Reason.Cancelled, purse);
+        _purse = purse;
+    }
+
+    /// @dev How many live active leases can go, from `id` back, given that it can. Takes their slots off `fleet`.
+    function _surplus(uint32 id, ScalingPolicy.Fleet memory fleet, uint256 wantedSlots, uint256 most)
+        private
+        view
+        returns (uint256 count)
+    {
+        while (++count < most) {
+            id = _lists.previous(id);
+            LeaseWord lease = _leases[id];
+            (fleet.slots, fleet.nextToGo) = (fleet.slots - fleet.nextToGo, lease.slots());
+            if (!lease.isLive() || ScalingPolicy.signalFor(wantedSlots, fleet) != ScalingPolicy.Signal.Down) break;
         }
     }
 
@@ -140,18 +182,24 @@ contract NodeAllocator is Leases {
             decision.cause = ScalingPolicy.Cause.Ceiling;
         } else {
             deal = registry.bestOffer(address(this), filter);
-            if (deal.offer == 0) decision.cause = ScalingPolicy.Cause.Offers;
-            else if (_openingRent(deal) > purse.spendable()) decision.cause = ScalingPolicy.Cause.Budget;
-            else return deal;
+            if (deal.offer == 0) {
+                decision.cause = ScalingPolicy.Cause.Offers;
+            } else if (_openingRent(deal.pricePerHour, deal.minSeconds) > purse.spendable()) {
+                decision.cause = ScalingPolicy.Cause.Budget;
+            } else {
+                return deal;
+            }
         }
         deal.offer = 0;
-        decision.shortfall += decision.target - _census.slots / plan.nodeSlots;
+        decision.shortfall += decision.target - _tally.slots / plan.nodeSlots;
     }
 
-    /// @dev A starting lease goes before a running one, and then the dearest and newest.
+    /// @dev A starting lease goes before a running one, and then the dearest and newest. An empty fleet gives its
+    /// list's head, which reads as a lease of no slots.
     function _nextToGo() private view returns (uint32 id, ScalingPolicy.Fleet memory fleet) {
-        id = _lists[_census.starting != 0 ? State.Starting : State.Active].previous(0);
-        fleet = ScalingPolicy.Fleet(_census.slots, id == 0 ? 0 : _leases[id].slots);
+        fleet.slots = _tally.slots;
+        id = _lists.previous(_head(_tally.starting != 0 ? State.Starting : State.Active));
+        fleet.nextToGo = _leases[id].slots();
     }
 
     /// @dev A node with no slot beyond the reserved ones could never run batch work.

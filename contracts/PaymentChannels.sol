@@ -103,7 +103,7 @@ contract PaymentChannels is IPaymentChannels, Funds, AccessManaged {
     }
 
     /// @inheritdoc IPaymentChannels
-    function getChannel(uint64 id) external view returns (Channel memory, address) {
+    function getChannel(uint64 id) external view returns (Channel memory channel, address gateway) {
         return (_channels[id], _gateways[_channels[id].gatewayId]);
     }
 

@@ -5,29 +5,31 @@ import {AccessManaged} from "@openzeppelin/contracts/access/manager/AccessManage
 import {IERC20} from "@openzeppelin/contracts/token/ERC20/IERC20.sol";
 import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
 import {Funds} from "./Funds.sol";
+import {INodeAllocator} from "./interfaces/INodeAllocator.sol";
 import {IProviderRegistry} from "./interfaces/IProviderRegistry.sol";
+import {IRequestQueue} from "./interfaces/IRequestQueue.sol";
 import {Bounds} from "./libraries/Bounds.sol";
 import {Fees} from "./libraries/Fees.sol";
-import {SortedList} from "./libraries/SortedList.sol";
 
 /// @title ProviderRegistry
 /// @notice See `IProviderRegistry`.
 contract ProviderRegistry is IProviderRegistry, Funds, AccessManaged {
-    using SortedList for SortedList.List;
-
     struct Market {
-        bool exists;
+        uint32 number; // From 1, once the pool is added.
         uint16 offers; // Not withdrawn.
-        // Only offers with room. Pools lease from the front and release their dearest lease first, so an offer that
-        // gets room again usually belongs at the front, and neither step searches.
-        SortedList.List ranked;
+        // Heads the list of offers with room. Pools lease from the front and release their dearest lease first, so an
+        // offer that gets room again usually belongs at the front, and neither step searches.
+        uint32 best;
     }
 
+    uint256 private constant MAX_POOLS = 256;
     uint256 private constant MAX_TEXT_BYTES = 256;
     uint256 private constant SLASH_INTERVAL = 1 days;
 
     Settings private _settings;
     uint32 private _lastOffer;
+    /// @dev One for each pool, in the order of their numbers.
+    IRequestQueue[] private _queues;
     mapping(address provider => Provider) private _providers;
     mapping(uint256 offer => Offer) private _offers;
     mapping(address pool => Market) private _markets;
@@ -70,13 +72,17 @@ contract ProviderRegistry is IProviderRegistry, Funds, AccessManaged {
     function setKeeper(address keeper) external {
         _providers[msg.sender].keeper = keeper;
         emit KeeperSet(msg.sender, keeper);
+        uint256 pools = _queues.length;
+        for (uint256 i; i < pools; ++i) {
+            _queues[i].forgetKeeper(msg.sender);
+        }
     }
 
     /// @inheritdoc IProviderRegistry
     function listOffer(address pool, Listing calldata listing) external returns (uint32 id) {
         Market storage market = _markets[pool];
         Provider storage provider = _providers[msg.sender];
-        if (!market.exists) revert UnknownPool(pool);
+        if (market.number == 0) revert UnknownPool(pool);
         if (!_mayList(provider)) revert NotApproved(msg.sender);
         if (market.offers >= _settings.maxOffers) revert TooManyOffers(_settings.maxOffers);
         ++market.offers;
@@ -85,6 +91,7 @@ contract ProviderRegistry is IProviderRegistry, Funds, AccessManaged {
 
         id = ++_lastOffer;
         _offers[id].provider = msg.sender;
+        _offers[id].poolNumber = market.number;
         _offers[id].pool = pool;
         _describe(id, listing);
     }
@@ -110,25 +117,29 @@ contract ProviderRegistry is IProviderRegistry, Funds, AccessManaged {
 
     /// @inheritdoc IProviderRegistry
     function takeNode(uint32 id) external {
-        Offer storage offer = _offerOfPool(id);
+        (Offer storage offer, Market storage market) = _offerOfPool(id);
         ++_providers[offer.provider].leases;
-        if (++offer.leases == offer.capacity) _markets[msg.sender].ranked.remove(id);
+        (uint16 leases, uint16 capacity) = (offer.leases + 1, offer.capacity);
+        offer.leases = leases;
+        if (leases == capacity) _unlink(market, id);
     }
 
     /// @inheritdoc IProviderRegistry
     function returnNode(uint32 id, Ending ending) external returns (address provider) {
-        Offer storage offer = _offerOfPool(id);
+        (Offer storage offer, Market storage market) = _offerOfPool(id);
         provider = offer.provider;
         --_providers[provider].leases;
-        if (offer.leases-- == offer.capacity) _rank(id);
+        (uint16 leases, uint16 capacity, uint8 failures) = (offer.leases, offer.capacity, offer.failures);
+        offer.leases = leases - 1;
+        if (leases == capacity) _link(market, id);
 
         if (ending == Ending.Served) {
-            offer.failures = 0;
-        } else if (ending == Ending.Failed) {
-            uint256 length =
-                Math.min(uint256(_settings.coolDownSeconds) << offer.failures, _settings.maxCoolDownSeconds);
+            if (failures != 0) offer.failures = 0;
+        } else if (ending == Ending.Failed && block.timestamp >= offer.coolsUntil) {
+            // Leases that fail while the offer cools are part of the same outage.
+            uint256 length = Math.min(uint256(_settings.coolDownSeconds) << failures, _settings.maxCoolDownSeconds);
             // Any cool-down has reached its maximum after this many doublings.
-            if (offer.failures < 24) ++offer.failures;
+            if (failures < 24) offer.failures = failures + 1;
             offer.coolsUntil = uint32(block.timestamp + length);
             emit OfferCooling(id, offer.coolsUntil);
         }
@@ -169,7 +180,14 @@ contract ProviderRegistry is IProviderRegistry, Funds, AccessManaged {
     /// @inheritdoc IProviderRegistry
     function addPool(address pool) external restricted {
         if (pool.code.length == 0) revert UnknownPool(pool);
-        _markets[pool].exists = true;
+        if (_markets[pool].number == 0) {
+            IRequestQueue queue = INodeAllocator(pool).queue();
+            _queues.push(queue);
+            Bounds.check("pools", _queues.length, 1, MAX_POOLS);
+            _markets[pool].number = uint32(_queues.length);
+            // Reverts now, rather than in every `setKeeper`, if the pool belongs to another registry.
+            queue.forgetKeeper(address(0));
+        }
         emit PoolAdded(pool);
     }
 
@@ -180,8 +198,7 @@ contract ProviderRegistry is IProviderRegistry, Funds, AccessManaged {
 
     /// @inheritdoc IProviderRegistry
     function bestOffer(address pool, Filter calldata filter) external view returns (Deal memory deal) {
-        SortedList.List storage ranked = _markets[pool].ranked;
-        for (uint32 id = ranked.next(0); id != 0; id = ranked.next(id)) {
+        for (uint32 id = _markets[pool].best; id != 0; id = _offers[id].nextBest) {
             Offer storage offer = _offers[id];
             if (
                 block.timestamp < offer.coolsUntil || offer.pricePerHour > filter.maxPricePerHour
@@ -196,14 +213,13 @@ contract ProviderRegistry is IProviderRegistry, Funds, AccessManaged {
 
     /// @inheritdoc IProviderRegistry
     function rankedOffers(address pool) external view returns (uint32[] memory ids) {
-        SortedList.List storage ranked = _markets[pool].ranked;
         uint256 count;
-        for (uint32 id = ranked.next(0); id != 0; id = ranked.next(id)) {
+        for (uint32 id = _markets[pool].best; id != 0; id = _offers[id].nextBest) {
             ++count;
         }
         ids = new uint32[](count);
-        for (uint32 id = ranked.previous(0); id != 0; id = ranked.previous(id)) {
-            ids[--count] = id;
+        for (uint256 i; i < count; ++i) {
+            ids[i] = i == 0 ? _markets[pool].best : _offers[ids[i - 1]].nextBest;
         }
     }
 
@@ -229,7 +245,7 @@ contract ProviderRegistry is IProviderRegistry, Funds, AccessManaged {
 
     /// @inheritdoc IProviderRegistry
     function isPool(address pool) external view returns (bool) {
-        return _markets[pool].exists;
+        return _markets[pool].number != 0;
     }
 
     /// @inheritdoc IProviderRegistry
@@ -279,19 +295,46 @@ contract ProviderRegistry is IProviderRegistry, Funds, AccessManaged {
 
     function _rank(uint32 id) private {
         Offer storage offer = _offers[id];
-        if (offer.leases < offer.capacity) _markets[offer.pool].ranked.insertFromFront(id, _rankOf);
+        if (offer.leases < offer.capacity) _link(_markets[offer.pool], id);
     }
 
     function _unrank(uint32 id) private {
         Offer storage offer = _offers[id];
-        if (offer.leases < offer.capacity) _markets[offer.pool].ranked.remove(id);
+        if (offer.leases < offer.capacity) _unlink(_markets[offer.pool], id);
     }
 
-    /// @dev The shift keeps prices of a few token units apart after the division.
+    function _link(Market storage market, uint32 id) private {
+        uint256 rank = _rankOf(id);
+        uint32 better;
+        uint32 worse = market.best;
+        while (worse != 0 && _rankOf(worse) < rank) (better, worse) = (worse, _offers[worse].nextBest);
+        _offers[id].nextBest = worse;
+        _follow(market, better, id);
+    }
+
+    /// @dev The offer must be in the ranking.
+    function _unlink(Market storage market, uint32 id) private {
+        uint32 better;
+        for (uint32 other = market.best; other != id; other = _offers[other].nextBest) {
+            better = other;
+        }
+        _follow(market, better, _offers[id].nextBest);
+    }
+
+    function _follow(Market storage market, uint32 better, uint32 id) private {
+        if (better == 0) market.best = id;
+        else _offers[better].nextBest = id;
+    }
+
+    /// @dev The first shift keeps prices of a few token units apart after the division. The id breaks ties.
     function _rankOf(uint32 id) private view returns (uint256) {
         Offer storage offer = _offers[id];
-        uint256 latencyMs = offer.measuredLatencyMs == 0 ? offer.latencyMs : offer.measuredLatencyMs;
-        return (offer.pricePerHour * (1000 + latencyMs) << 32) / offer.slots;
+        (uint256 price, uint256 slots) = (offer.pricePerHour, offer.slots);
+        (uint256 claimed, uint256 measured) = (offer.latencyMs, offer.measuredLatencyMs);
+        // An 80-bit price times a 17-bit factor leaves room for both shifts.
+        unchecked {
+            return (price * (1000 + (measured == 0 ? claimed : measured)) << 32) / slots << 32 | id;
+        }
     }
 
     function _requireStake(Provider storage provider, uint256 extra) private view {
@@ -303,9 +346,10 @@ contract ProviderRegistry is IProviderRegistry, Funds, AccessManaged {
         if (_offers[id].provider != msg.sender || _offers[id].capacity == 0) revert NotYourOffer(id);
     }
 
-    function _offerOfPool(uint32 id) private view returns (Offer storage offer) {
-        offer = _offers[id];
-        if (offer.pool != msg.sender) revert NotYourOffer(id);
+    function _offerOfPool(uint32 id) private view returns (Offer storage offer, Market storage market) {
+        (offer, market) = (_offers[id], _markets[msg.sender]);
+        uint32 number = market.number;
+        if (number == 0 || offer.poolNumber != number) revert NotYourOffer(id);
     }
 
     function _mayList(Provider storage provider) private view returns (bool) {

@@ -2,6 +2,7 @@
 pragma solidity ^0.8.28;
 
 import {AccessManaged} from "@openzeppelin/contracts/access/manager/AccessManaged.sol";
+import {Multicall} from "@openzeppelin/contracts/utils/Multicall.sol";
 import {Funds} from "./Funds.sol";
 import {IInferenceCallback} from "./interfaces/IInferenceCallback.sol";
 import {INodeAllocator} from "./interfaces/INodeAllocator.sol";
@@ -9,13 +10,14 @@ import {IProviderRegistry} from "./interfaces/IProviderRegistry.sol";
 import {IRequestQueue} from "./interfaces/IRequestQueue.sol";
 import {IScaler} from "./interfaces/IScaler.sol";
 import {Bounds} from "./libraries/Bounds.sol";
-import {Fees, Terms} from "./libraries/Fees.sol";
+import {Terms} from "./libraries/Fees.sol";
 import {QueueClaims} from "./queue/QueueClaims.sol";
 import {QueueIntake} from "./queue/QueueIntake.sol";
+import {ClaimWord, RequestWord} from "./queue/TicketWords.sol";
 
 /// @title RequestQueue
 /// @notice See `IRequestQueue`. This file holds what leases do with tickets, and what happens when they don't.
-contract RequestQueue is QueueIntake, QueueClaims {
+contract RequestQueue is QueueIntake, QueueClaims, Multicall {
     struct Config {
         Terms terms;
         uint96 pricePerMillionGas;
@@ -30,8 +32,8 @@ contract RequestQueue is QueueIntake, QueueClaims {
     IProviderRegistry public immutable registry;
     INodeAllocator public immutable allocator;
 
-    /// @inheritdoc IRequestQueue
-    mapping(uint256 chunk => bytes32) public outputRoot;
+    /// @dev Spares each claim and delivery a call to the registry, which clears an entry when the keeper changes.
+    mapping(address provider => address) private _knownKeepers;
 
     /// @param allocator_ The address at which the pool's allocator is about to be deployed.
     constructor(
@@ -53,7 +55,7 @@ contract RequestQueue is QueueIntake, QueueClaims {
         Holding storage holding = _authorize(lease);
         uint256 slots = _slotsForClaims(lease, holding);
         if (slots == 0) revert LeaseCannotClaim(lease);
-        return _grant(lease, slots, most, mostChunks);
+        return _grant(lease, holding, slots, most, mostChunks);
     }
 
     /// @inheritdoc IRequestQueue
@@ -68,26 +70,22 @@ contract RequestQueue is QueueIntake, QueueClaims {
     {
         Holding storage holding = _authorize(lease);
         _deliverAll(lease, holding, deliveries);
-        return _grant(lease, _slotsForClaims(lease, holding), most, mostChunks);
+        return _grant(lease, holding, _slotsForClaims(lease, holding), most, mostChunks);
     }
 
     /// @inheritdoc IRequestQueue
     function deliverInline(uint32 lease, uint256 id, Outcome outcome, bytes calldata answer) external {
         Holding storage holding = _authorize(lease);
-        Ticket storage ticket = _ticket(id);
-        Request memory request = _request(id, ticket);
+        RequestWord request = _request(id);
         uint8 served = outcome == Outcome.Delivered ? 1 : 0;
-        if (!request.isInline || !_isDeliverable(id, ticket, request, lease, outcome, served)) {
-            revert NotDeliverable(id);
-        }
+        if (!request.isInline() || !_isDeliverable(id, request, lease, outcome, served)) revert NotDeliverable(id);
         Bounds.check("answer bytes", answer.length, 0, served * MAX_ANSWER_BYTES);
 
         --holding.interactive;
-        emit Ended(id, lease, outcome, keccak256(answer));
+        (uint256 kept, uint256 providerShare) = _end(id, request, lease, outcome, served, keccak256(answer));
         emit AnswerPublished(id, answer);
-        uint256 kept = _end(id, ticket, request, served);
-        _share(holding, kept, Fees.shareDown(kept, _terms[request.termsId].providerBps));
-        _callBack(id, request.payer, holding.provider, outcome, answer);
+        _share(holding, kept, providerShare);
+        _callBack(id, request.payer(), holding.provider, outcome, answer);
     }
 
     /// @inheritdoc IRequestQueue
@@ -95,6 +93,12 @@ contract RequestQueue is QueueIntake, QueueClaims {
         for (uint256 i; i < ids.length; ++i) {
             if (_expire(ids[i])) ++changed;
         }
+    }
+
+    /// @inheritdoc IRequestQueue
+    function forgetKeeper(address provider) external {
+        if (msg.sender != address(registry)) revert NotRegistry();
+        delete _knownKeepers[provider];
     }
 
     /// @inheritdoc IRequestQueue
@@ -111,31 +115,31 @@ contract RequestQueue is QueueIntake, QueueClaims {
     }
 
     function _deliverAll(uint32 lease, Holding storage holding, Delivery[] calldata deliveries) private {
-        uint256 kept;
-        uint256 providerShare;
+        uint256 allKept;
+        uint256 allShares;
         uint16 requests;
         for (uint256 i; i < deliveries.length; ++i) {
             Delivery calldata delivery = deliveries[i];
-            uint256 id = delivery.id;
-            Ticket storage ticket = _ticket(id);
-            Request memory request = _request(id, ticket);
-            if (request.isInline || !_isDeliverable(id, ticket, request, lease, delivery.outcome, delivery.served)) {
+            (uint256 id, Outcome outcome, uint8 served) = (delivery.id, delivery.outcome, delivery.served);
+            RequestWord request = _request(id);
+            if (
+                request.isInline() || !_isDeliverable(id, request, lease, outcome, served)
+                    || _readsAsClaim(id, uint256(delivery.output))
+            ) {
                 emit DeliverySkipped(id, lease);
                 continue;
             }
-            if (_isChunk(id)) {
-                --holding.batch;
-                outputRoot[id] = delivery.output;
-            } else {
-                ++requests;
+            (uint256 kept, uint256 providerShare) = _end(id, request, lease, outcome, served, delivery.output);
+            // A lease holds at most 8,192 tickets, and each fee is under 2 ** 90.
+            unchecked {
+                allKept += kept;
+                allShares += providerShare;
+                if (!_isChunk(id)) ++requests;
             }
-            emit Ended(id, lease, delivery.outcome, delivery.output);
-            uint256 fee = _end(id, ticket, request, delivery.served);
-            kept += fee;
-            providerShare += Fees.shareDown(fee, _terms[request.termsId].providerBps);
+            if (_isChunk(id)) --holding.batch;
         }
         holding.interactive -= requests;
-        _share(holding, kept, providerShare);
+        _share(holding, allKept, allShares);
     }
 
     function _share(Holding storage holding, uint256 kept, uint256 providerShare) private {
@@ -145,34 +149,34 @@ contract RequestQueue is QueueIntake, QueueClaims {
     }
 
     function _expire(uint256 id) private returns (bool changed) {
-        Ticket storage ticket = _ticket(id);
-        Request memory request = _request(id, ticket);
-        if (!request.open) return false;
-        bool wasClaimed = ticket.claim.id == id;
-        bool dead = block.timestamp > request.deadline;
+        RequestWord request = _request(id);
+        if (!request.isOpen()) return false;
+        ClaimWord held = _claim(id);
+        bool dead = block.timestamp > request.deadline();
 
-        if (wasClaimed && ticket.claim.lease != 0) {
-            if (!_lapse(id, ticket.claim)) return false;
-            if (!dead && ticket.claim.attempts <= _serving.maxRetries) {
-                _pushRetry(id, ticket);
+        if (held.lease() != 0) {
+            if (!_lapse(id, held)) return false;
+            if (!dead && held.attempts() <= _serving.maxRetries) {
+                _pushRetry(id);
                 return true;
             }
+            _setRetryPosition(id, 0);
         } else {
             if (!dead) return false;
-            if (wasClaimed && ticket.claim.retryPosition != 0) _removeRetry(id, ticket);
+            if (held.retryPosition() != 0) _removeRetry(id);
         }
 
         Outcome outcome = dead ? Outcome.Expired : Outcome.Abandoned;
-        emit Ended(id, 0, outcome, 0);
-        _earn(_end(id, ticket, request, 0));
-        if (request.isInline) _callBack(id, request.payer, msg.sender, outcome, msg.data[0:0]);
+        (uint256 kept,) = _end(id, request, 0, outcome, 0, 0);
+        _earn(kept);
+        if (request.isInline()) _callBack(id, request.payer(), msg.sender, outcome, msg.data[0:0]);
         return true;
     }
 
-    /// @dev Takes a claim from its lease, if its time is up or the lease is gone.
-    function _lapse(uint256 id, Claim storage held) private returns (bool) {
-        uint32 lease = held.lease;
-        if (block.timestamp <= held.expiry) {
+    /// @dev Counts a claim against its lease, if its time is up or the lease is gone.
+    function _lapse(uint256 id, ClaimWord held) private returns (bool) {
+        uint32 lease = held.lease();
+        if (block.timestamp <= held.expiry()) {
             (,, bool live) = allocator.standing(lease);
             if (live) return false;
         }
@@ -180,7 +184,6 @@ contract RequestQueue is QueueIntake, QueueClaims {
         if (_isChunk(id)) --holding.batch;
         else --holding.interactive;
         holding.struckAt = uint32(block.timestamp);
-        held.lease = 0;
         emit Lapsed(id, lease);
         return true;
     }
@@ -205,7 +208,9 @@ contract RequestQueue is QueueIntake, QueueClaims {
         holding = _holdings[lease];
         if (holding.provider == address(0)) holding.provider = allocator.providerOf(lease);
         address provider = holding.provider;
-        if (msg.sender != provider && !registry.actsFor(msg.sender, provider)) revert NotKeeper(lease, msg.sender);
+        if (msg.sender == provider || msg.sender == _knownKeepers[provider]) return holding;
+        if (!registry.actsFor(msg.sender, provider)) revert NotKeeper(lease, msg.sender);
+        _knownKeepers[provider] = msg.sender;
     }
 
     function _slotsForClaims(uint32 lease, Holding storage holding) private view returns (uint256) {
@@ -214,15 +219,12 @@ contract RequestQueue is QueueIntake, QueueClaims {
     }
 
     /// @dev A claim past its time limit can still be delivered until someone lapses it.
-    function _isDeliverable(
-        uint256 id,
-        Ticket storage ticket,
-        Request memory request,
-        uint32 lease,
-        Outcome outcome,
-        uint8 served
-    ) private view returns (bool) {
-        return request.open && ticket.claim.id == id && ticket.claim.lease == lease && served <= request.inputs
+    function _isDeliverable(uint256 id, RequestWord request, uint32 lease, Outcome outcome, uint8 served)
+        private
+        view
+        returns (bool)
+    {
+        return request.isOpen() && _claim(id).lease() == lease && served <= request.inputs()
             && outcome <= Outcome.Unavailable && (served != 0) == (outcome == Outcome.Delivered);
     }
 }

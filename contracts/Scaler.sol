@@ -65,7 +65,7 @@ contract Scaler is IScaler, AccessManaged {
     function decide(ScalingPolicy.Fleet calldata fleet)
         external
         view
-        returns (ScalingPolicy.Decision memory, uint256, uint256)
+        returns (ScalingPolicy.Decision memory decision, uint256 nodeSlots, uint256 maxNodes)
     {
         IRequestQueue.Backlog memory backlog = queue.backlog();
         ScalingPolicy.Demand memory demand = ScalingPolicy.Demand({
@@ -77,12 +77,8 @@ contract Scaler is IScaler, AccessManaged {
             jobs: backlog.jobs
         });
         ScalingPolicy.Settings memory scaling = _scaling;
-        return
-            (
-                ScalingPolicy.decide(scaling, _schedule, demand, fleet, block.timestamp),
-                scaling.nodeSlots,
-                scaling.maxNodes
-            );
+        decision = ScalingPolicy.decide(scaling, _schedule, demand, fleet, block.timestamp);
+        return (decision, scaling.nodeSlots, scaling.maxNodes);
     }
 
     /// @inheritdoc IScaler
@@ -98,7 +94,11 @@ contract Scaler is IScaler, AccessManaged {
     }
 
     /// @inheritdoc IScaler
-    function getSettings() external view returns (ScalingPolicy.Settings memory, ScalingPolicy.Shift[] memory) {
+    function getSettings()
+        external
+        view
+        returns (ScalingPolicy.Settings memory scaling, ScalingPolicy.Shift[] memory schedule)
+    {
         return (_scaling, _schedule);
     }
 

@@ -4,45 +4,40 @@ pragma solidity ^0.8.28;
 import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
 import {INodeAllocator} from "../interfaces/INodeAllocator.sol";
 import {IProviderRegistry} from "../interfaces/IProviderRegistry.sol";
-import {IRequestQueue} from "../interfaces/IRequestQueue.sol";
 import {Bounds} from "../libraries/Bounds.sol";
 import {Fees, Terms} from "../libraries/Fees.sol";
 import {Purse, Rent} from "../libraries/Rent.sol";
 import {SortedList} from "../libraries/SortedList.sol";
+import {LeaseBook} from "./LeaseBook.sol";
+import {LeaseWord, LeaseWords} from "./LeaseWord.sol";
 import {Treasury} from "./Treasury.sol";
 
 /// @notice The life of a lease, from opening to its last payment.
-abstract contract Leases is Treasury {
+abstract contract Leases is LeaseBook, Treasury {
     using Rent for Purse;
-    using SortedList for SortedList.List;
-
-    IProviderRegistry public immutable registry;
+    using SortedList for SortedList.Links;
 
     Leasing internal _leasing;
-    Census internal _census;
-    mapping(uint256 lease => Lease) internal _leases;
-    /// @dev Starting and active leases by price per slot, so that the last is the dearest and newest. Draining ones
-    /// in the order in which they began to drain.
-    mapping(State state => SortedList.List) internal _lists;
+    /// @dev The highest that `maxPricePerHour` has been, since open leases keep their price.
+    uint256 private _highestPrice;
 
-    constructor(IProviderRegistry registry_, Leasing memory leasing) {
-        registry = registry_;
+    constructor(Leasing memory leasing) {
         _setLeasing(leasing);
     }
 
     /// @inheritdoc INodeAllocator
     function attest(uint32[] calldata healthy, uint32[] calldata unhealthy) external restricted {
-        collectFees();
-        Purse memory purse = _loadPurse();
-        uint32 renewedUntil = uint32(block.timestamp + _leasing.termSeconds);
-        for (uint256 i; i < healthy.length; ++i) {
-            _renew(healthy[i], renewedUntil, purse);
-        }
+        // A renewal adds at most a term, whose rent may round up.
+        Purse memory purse = _loadPurseFor(healthy.length * (Rent.between(_highestPrice, 0, _leasing.termSeconds) + 1));
+        _renewAll(healthy, purse);
         for (uint256 i; i < unhealthy.length; ++i) {
-            Lease storage lease = _leases[unhealthy[i]];
+            uint32 id = unhealthy[i];
+            LeaseWord lease = _leases[id];
             // A node that is still loading is not unhealthy: its start deadline judges it.
-            if (!_isLive(lease) || lease.state == State.Starting) continue;
-            if (++lease.strikes >= _leasing.maxStrikes) _close(unhealthy[i], Reason.Unhealthy, purse);
+            if (!lease.isLive() || lease.isIn(State.Starting)) continue;
+            uint256 strikes = lease.strikes() + 1;
+            _leases[id] = lease.withStrikes(strikes);
+            if (strikes >= _leasing.maxStrikes) _close(id, Reason.Unhealthy, purse);
         }
         _purse = purse;
         emit Attested(msg.sender, healthy, unhealthy);
@@ -50,7 +45,7 @@ abstract contract Leases is Treasury {
 
     /// @inheritdoc INodeAllocator
     function decline(uint32 id) external {
-        if (!_isOpen(_leases[id])) revert LeaseNotOpen(id);
+        if (!_leases[id].isOpen()) revert LeaseNotOpen(id);
         if (!_callerKeeps(id)) revert NotKeeper(id, msg.sender);
         Purse memory purse = _loadPurse();
         // A lease that is over anyway must not cost its provider the minimum term.
@@ -62,7 +57,8 @@ abstract contract Leases is Treasury {
     function release(uint32[] calldata ids) external returns (uint256 changes) {
         Purse memory purse = _loadPurse();
         for (uint256 i; i < ids.length; ++i) {
-            if (_isOpen(_leases[ids[i]]) && _closeIfDue(ids[i], true, purse)) ++changes;
+            uint32 id = ids[i];
+            if (_leases[id].isOpen() && _closeIfDue(id, true, purse)) ++changes;
         }
         _purse = purse;
     }
@@ -70,8 +66,12 @@ abstract contract Leases is Treasury {
     /// @inheritdoc INodeAllocator
     function collectRent(uint32[] calldata ids) external {
         for (uint256 i; i < ids.length; ++i) {
-            Lease storage lease = _leases[ids[i]];
-            if (_isOpen(lease)) _pay(ids[i], providerOf(ids[i]), lease.attestedAt - lease.billedFrom);
+            uint32 id = ids[i];
+            LeaseWord lease = _leases[id];
+            if (!lease.isOpen()) continue;
+            uint256 earned = lease.attestedAt() - lease.billedFrom();
+            _pay(id, providerOf(id), Rent.between(lease.pricePerHour(), _billing[id].paidSeconds, earned));
+            _billing[id].paidSeconds = uint32(earned);
         }
     }
 
@@ -84,7 +84,7 @@ abstract contract Leases is Treasury {
         for (uint256 i; i < ids.length; ++i) {
             total += amounts[i];
             // No provider earns through a lease that never ran, and naming one blocks no settlement.
-            if (_leases[ids[i]].attestedAt == 0) continue;
+            if (_leases[ids[i]].attestedAt() == 0) continue;
             uint128 share = uint128(Fees.shareDown(amounts[i], terms.providerBps));
             balanceOf[providerOf(ids[i])] += share;
             providerShares += share;
@@ -99,85 +99,48 @@ abstract contract Leases is Treasury {
         _setLeasing(leasing);
     }
 
-    /// @inheritdoc INodeAllocator
-    function getLease(uint32 id) external view returns (Lease memory) {
-        return _leases[id];
-    }
-
-    /// @inheritdoc INodeAllocator
-    function openLeases() external view returns (uint32[] memory ids, Lease[] memory leases) {
-        ids = new uint32[](_openCount());
-        leases = new Lease[](ids.length);
-        uint256 count;
-        for (State state = State.Starting; state <= State.Draining; state = State(uint8(state) + 1)) {
-            for (uint32 id = _lists[state].next(0); id != 0; id = _lists[state].next(id)) {
-                ids[count] = id;
-                leases[count++] = _leases[id];
-            }
-        }
-    }
-
-    /// @inheritdoc INodeAllocator
-    function standing(uint32 id) external view returns (uint256 slots, uint256 attestedAt, bool live) {
-        Lease storage lease = _leases[id];
-        live = _isLive(lease);
-        return (live && lease.state == State.Active ? lease.slots : 0, lease.attestedAt, live);
-    }
-
-    /// @inheritdoc INodeAllocator
-    function providerOf(uint32 id) public view returns (address) {
-        return registry.providerOf(_leases[id].offer);
-    }
-
-    /// @dev The purse must hold `_openingRent(deal)`.
+    /// @dev The purse must hold the deal's `_openingRent`.
     function _open(IProviderRegistry.Deal memory deal, Purse memory purse) internal {
-        uint32 id = ++_census.lastLease;
-        ++_census.starting;
-        _census.slots += deal.slots;
-        _leases[id] = Lease({
-            state: State.Starting,
-            strikes: 0,
-            usedFees: purse.take(_openingRent(deal)),
-            slots: deal.slots,
-            pricePerHour: deal.pricePerHour,
-            expiry: uint32(block.timestamp + _leasing.startSeconds),
-            attestedAt: 0,
-            billedFrom: 0,
-            reservedSeconds: _openingSeconds(deal),
-            offer: deal.offer,
-            openedAt: uint32(block.timestamp),
-            paidStartSeconds: _leasing.paidStartSeconds,
-            minSeconds: deal.minSeconds,
-            paidSeconds: 0,
-            drainedAt: 0
-        });
-        _lists[State.Starting].insertFromBack(id, _pricePerSlot);
+        uint32 id = ++_tally.lastLease;
+        uint256 reserved = _openingSeconds(deal.minSeconds);
+        bool usedFees = purse.take(Rent.between(deal.pricePerHour, 0, reserved));
+        LeaseWord lease = LeaseWords.starting(deal.pricePerHour, deal.slots, block.timestamp + _leasing.startSeconds);
+        _enter(id, lease.reserved(reserved, usedFees));
+        _billing[id] = Billing(deal.offer, uint32(block.timestamp), _leasing.paidStartSeconds, deal.minSeconds, 0);
         emit LeaseOpened(id, deal.offer, deal.pricePerHour, deal.slots);
         registry.takeNode(deal.offer);
     }
 
-    /// @dev The lease must be active.
-    function _drain(uint32 id) internal {
-        _leaveState(id);
-        _leases[id].state = State.Draining;
-        _leases[id].drainedAt = uint32(block.timestamp);
-        ++_census.draining;
-        _lists[State.Draining].append(id);
-        emit LeaseDraining(id);
+    /// @dev Starts to drain `count` neighbours in the active list, the dearest of which is `last`.
+    function _drain(uint32 last, uint256 count) internal {
+        uint32 id = last;
+        uint256 slots;
+        uint256 earliest = type(uint32).max;
+        for (uint256 i; i < count; ++i) {
+            if (i != 0) id = _lists.previous(id);
+            LeaseWord lease = _leases[id].withState(State.Draining).withDrainedAt(block.timestamp);
+            _leases[id] = lease;
+            slots += lease.slots();
+            earliest = Math.min(earliest, _dueAt(lease));
+            emit LeaseDraining(id);
+        }
+        _lists.move(id, last, _head(State.Draining));
+        _expect(State.Draining, earliest);
+        (_tally.active, _tally.draining, _tally.slots) =
+        (_tally.active - uint16(count), _tally.draining + uint16(count), _tally.slots - uint32(slots));
     }
 
     /// @dev Ends an open lease that has expired, missed its start or finished draining.
     /// @param keeperMayHurry Whether the lease's own keeper is spared the wait for fast-lane requests.
     function _closeIfDue(uint32 id, bool keeperMayHurry, Purse memory purse) internal returns (bool) {
-        Lease storage lease = _leases[id];
+        LeaseWord lease = _leases[id];
         Reason reason;
-        if (block.timestamp > lease.expiry) {
-            if (lease.state == State.Starting) reason = Reason.MissedStart;
-            else reason = lease.strikes == 0 ? Reason.Expired : Reason.Unhealthy;
+        if (block.timestamp > lease.expiry()) {
+            if (lease.isIn(State.Starting)) reason = Reason.MissedStart;
+            else reason = lease.strikes() == 0 ? Reason.Expired : Reason.Unhealthy;
         } else if (
-            lease.state == State.Draining
-                && (block.timestamp >= lease.drainedAt + _leasing.drainSeconds || (keeperMayHurry && _callerKeeps(id)))
-                && !_holdsClaims(id)
+            lease.isIn(State.Draining) && (block.timestamp >= _dueAt(lease) || (keeperMayHurry && _callerKeeps(id)))
+                && queue.heldClaims(id) == 0
         ) {
             reason = Reason.Drained;
         } else {
@@ -188,86 +151,92 @@ abstract contract Leases is Treasury {
     }
 
     function _close(uint32 id, Reason reason, Purse memory purse) internal {
-        Lease storage lease = _leases[id];
+        LeaseWord lease = _leases[id];
         bool failed = reason >= Reason.MissedStart;
-        uint32 earned = _earnedSeconds(lease, failed);
+        Billing memory billing = _billing[id];
+        uint256 earned = _earnedSeconds(lease, billing, failed);
         IProviderRegistry.Ending ending = IProviderRegistry.Ending.Served;
         if (failed) ending = IProviderRegistry.Ending.Failed;
         else if (reason == Reason.Cancelled) ending = IProviderRegistry.Ending.Cancelled;
 
-        _leaveState(id);
-        lease.state = failed ? State.Failed : State.Released;
-        uint256 unearned = Rent.between(lease.pricePerHour, earned, lease.reservedSeconds);
-        purse.giveBack(uint128(unearned), lease.usedFees, _budget.cap);
-        emit LeaseEnded(id, lease.state, reason);
-        _pay(id, registry.returnNode(lease.offer, ending), earned);
+        _leave(id, lease);
+        State state = failed ? State.Failed : State.Released;
+        _leases[id] = lease.withState(state).reserved(earned, false);
+        uint256 unearned = Rent.between(lease.pricePerHour(), earned, lease.reservedSeconds());
+        purse.giveBack(uint128(unearned), lease.usedFees(), _budget.cap);
+        emit LeaseEnded(id, state, reason);
+        address provider = registry.returnNode(billing.offer, ending);
+        _pay(id, provider, Rent.between(lease.pricePerHour(), billing.paidSeconds, earned));
     }
 
-    function _openingRent(IProviderRegistry.Deal memory deal) internal view returns (uint256) {
-        return Rent.between(deal.pricePerHour, 0, _openingSeconds(deal));
-    }
-
-    function _openCount() internal view returns (uint256) {
-        return uint256(_census.starting) + _census.active + _census.draining;
-    }
-
-    function _renew(uint32 id, uint32 until, Purse memory purse) private {
-        Lease storage lease = _leases[id];
-        if (!_isLive(lease)) return;
-        State state = lease.state;
-        if (state == State.Starting) _activate(id, until);
-
-        // A shorter term never takes back time that was promised, and an idle draining lease gets no more.
-        uint32 expiry = lease.expiry;
-        if (until > expiry && (state != State.Draining || _holdsClaims(id))) {
-            if (_reserve(lease, until - lease.billedFrom, purse)) expiry = until;
-            else if (state != State.Draining) _drain(id);
+    /// @dev The first time at which anyone could end an open lease.
+    function _dueAt(LeaseWord lease) internal view returns (uint256 time) {
+        // Both sums are of 32-bit numbers.
+        unchecked {
+            time = lease.expiry() + 1;
+            if (lease.isIn(State.Draining)) time = Math.min(time, lease.drainedAt() + _leasing.drainSeconds);
         }
-        (lease.strikes, lease.expiry, lease.attestedAt) = (0, expiry, uint32(block.timestamp));
     }
 
-    function _activate(uint32 id, uint32 until) private {
-        Lease storage lease = _leases[id];
-        _leaveState(id);
-        lease.state = State.Active;
-        lease.paidStartSeconds = _startSeconds(lease);
-        lease.billedFrom = uint32(block.timestamp) - lease.paidStartSeconds;
-        lease.expiry = uint32(Math.min(until, lease.billedFrom + lease.reservedSeconds));
-        ++_census.active;
-        _census.slots += lease.slots;
-        _lists[State.Active].insertFromBack(id, _pricePerSlot);
+    function _openingRent(uint256 pricePerHour, uint256 minSeconds) internal view returns (uint256) {
+        return Rent.between(pricePerHour, 0, _openingSeconds(minSeconds));
+    }
+
+    /// @dev Adds up the rent as it goes, and takes it from the purse at the end.
+    function _renewAll(uint32[] calldata ids, Purse memory purse) private {
+        uint256 until = block.timestamp + _leasing.termSeconds;
+        (uint256 budgeted, uint256 spendable) = (purse.budgeted(), purse.spendable());
+        uint256 taken;
+        for (uint256 i; i < ids.length; ++i) {
+            uint32 id = ids[i];
+            LeaseWord lease = _leases[id];
+            if (block.timestamp > lease.expiry()) continue;
+            if (!lease.isIn(State.Active)) {
+                if (!lease.isOpen()) continue;
+                if (lease.isIn(State.Starting)) {
+                    lease = _activate(id, lease, until);
+                } else if (queue.heldClaims(id) == 0) {
+                    // An idle draining lease gets no more time.
+                    _leases[id] = lease.attested(block.timestamp);
+                    continue;
+                }
+            }
+            lease = lease.attested(block.timestamp);
+
+            // Billing began before `until`, and a rent is under 2 ** 112.
+            unchecked {
+                uint256 total = until - lease.billedFrom();
+                if (total > lease.reservedSeconds()) {
+                    uint256 needed = taken + Rent.between(lease.pricePerHour(), lease.reservedSeconds(), total);
+                    if (needed <= spendable && total <= LeaseWords.MAX_RESERVED_SECONDS) {
+                        _leases[id] = lease.reserved(total, needed > budgeted).withExpiry(until);
+                        taken = needed;
+                    } else {
+                        _leases[id] = lease;
+                        if (lease.isIn(State.Active)) _drain(id, 1);
+                    }
+                } else {
+                    // A shorter term never takes back time that was promised.
+                    _leases[id] = lease.withExpiry(Math.max(until, lease.expiry()));
+                }
+            }
+        }
+        purse.take(taken);
+    }
+
+    function _activate(uint32 id, LeaseWord lease, uint256 until) private returns (LeaseWord active) {
+        _leave(id, lease);
+        uint256 paidStartSeconds = _startSeconds(_billing[id]);
+        _billing[id].paidStartSeconds = uint32(paidStartSeconds);
+        uint256 billedFrom = block.timestamp - paidStartSeconds;
+        uint256 expiry = Math.min(until, billedFrom + lease.reservedSeconds());
+        active = lease.withState(State.Active).withBilledFrom(billedFrom).withExpiry(expiry);
+        _enter(id, active);
         emit LeaseActivated(id);
     }
 
-    /// @dev Makes the lease's reserved rent cover `total` seconds, if the purse allows.
-    function _reserve(Lease storage lease, uint32 total, Purse memory purse) private returns (bool) {
-        uint32 reserved = lease.reservedSeconds;
-        if (total <= reserved) return true;
-        uint256 rent = Rent.between(lease.pricePerHour, reserved, total);
-        if (rent > purse.spendable()) return false;
-        if (purse.take(rent)) lease.usedFees = true;
-        lease.reservedSeconds = total;
-        return true;
-    }
-
-    function _leaveState(uint32 id) private {
-        Lease storage lease = _leases[id];
-        _lists[lease.state].remove(id);
-        if (lease.state == State.Draining) {
-            --_census.draining;
-            return;
-        }
-        _census.slots -= lease.slots;
-        if (lease.state == State.Starting) --_census.starting;
-        else --_census.active;
-    }
-
-    /// @dev Credits the rent for the lease's first `earned` seconds, less what was credited before.
-    function _pay(uint32 id, address provider, uint32 earned) private {
-        Lease storage lease = _leases[id];
-        uint256 amount = Rent.between(lease.pricePerHour, lease.paidSeconds, earned);
+    function _pay(uint32 id, address provider, uint256 amount) private {
         if (amount == 0) return;
-        lease.paidSeconds = earned;
         balanceOf[provider] += amount;
         emit RentPaid(id, provider, amount);
     }
@@ -282,44 +251,30 @@ abstract contract Leases is Treasury {
         Bounds.check("maxStrikes", leasing.maxStrikes, 1, 10);
         Bounds.check("maxChanges", leasing.maxChanges, 1, 32);
         _leasing = leasing;
+        _highestPrice = Math.max(_highestPrice, leasing.maxPricePerHour);
+        // A shorter `drainSeconds` brings draining leases due sooner.
+        _expect(State.Draining, 0);
         emit LeasingSet(leasing);
     }
 
     /// @dev All the seconds that a lease has earned if it ends now. After a strike, only attested time counts.
-    function _earnedSeconds(Lease storage lease, bool failed) private view returns (uint32) {
-        if (lease.state == State.Starting) return failed ? 0 : _startSeconds(lease);
-        uint32 until = lease.strikes == 0 ? uint32(Math.min(block.timestamp, lease.expiry)) : lease.attestedAt;
-        uint32 earned = until - lease.billedFrom;
-        return failed ? earned : uint32(Math.max(earned, lease.paidStartSeconds + lease.minSeconds));
+    function _earnedSeconds(LeaseWord lease, Billing memory billing, bool failed) private view returns (uint256) {
+        if (lease.isIn(State.Starting)) return failed ? 0 : _startSeconds(billing);
+        uint256 until = lease.strikes() == 0 ? Math.min(block.timestamp, lease.expiry()) : lease.attestedAt();
+        uint256 earned = until - lease.billedFrom();
+        return failed ? earned : Math.max(earned, billing.paidStartSeconds + billing.minSeconds);
     }
 
-    function _startSeconds(Lease storage lease) private view returns (uint32) {
-        return uint32(Math.min(block.timestamp - lease.openedAt, lease.paidStartSeconds));
+    function _startSeconds(Billing memory billing) private view returns (uint256) {
+        return Math.min(block.timestamp - billing.openedAt, billing.paidStartSeconds);
     }
 
-    function _openingSeconds(IProviderRegistry.Deal memory deal) private view returns (uint32) {
-        return uint32(_leasing.paidStartSeconds + Math.max(deal.minSeconds, _leasing.termSeconds));
-    }
-
-    function _pricePerSlot(uint32 id) private view returns (uint256) {
-        return (uint256(_leases[id].pricePerHour) << 32) / _leases[id].slots;
-    }
-
-    function _holdsClaims(uint32 id) private view returns (bool) {
-        IRequestQueue.Holding memory holding = queue.getHolding(id);
-        return holding.interactive != 0 || holding.batch != 0;
+    function _openingSeconds(uint256 minSeconds) private view returns (uint256) {
+        (uint256 paidStartSeconds, uint256 termSeconds) = (_leasing.paidStartSeconds, _leasing.termSeconds);
+        return paidStartSeconds + Math.max(minSeconds, termSeconds);
     }
 
     function _callerKeeps(uint32 id) private view returns (bool) {
         return registry.actsFor(msg.sender, providerOf(id));
-    }
-
-    function _isOpen(Lease storage lease) private view returns (bool) {
-        return lease.state != State.None && lease.state <= State.Draining;
-    }
-
-    /// @dev A lease that never existed has expiry 0.
-    function _isLive(Lease storage lease) private view returns (bool) {
-        return lease.state <= State.Draining && block.timestamp <= lease.expiry;
     }
 }

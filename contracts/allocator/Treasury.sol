@@ -10,11 +10,12 @@ import {Bounds} from "../libraries/Bounds.sol";
 import {Purse, Rent} from "../libraries/Rent.sol";
 
 /// @notice A pool's unreserved money, and the budget that limits how fast rent may draw on it.
-/// @dev A call loads the purse once, passes it around in memory and stores it at the end. In between it calls only
+/// @dev A call loads the purse, passes it around in memory and then stores it. In between it calls only
 /// the queue and the registry, and no money moves: fees are taken from the queue before the purse is loaded.
 abstract contract Treasury is INodeAllocator, Funds, AccessManaged {
     using Rent for Purse;
 
+    /// @inheritdoc INodeAllocator
     IRequestQueue public immutable queue;
 
     Purse internal _purse;
@@ -68,6 +69,14 @@ abstract contract Treasury is INodeAllocator, Funds, AccessManaged {
         purse = _loadPurse();
         purse.fees += uint128(queue.unsweptFees());
         budget = _budget;
+    }
+
+    /// @dev Loads the purse for a call that spends at most `most`. Fees stay in the queue unless it could need them.
+    function _loadPurseFor(uint256 most) internal returns (Purse memory purse) {
+        purse = _loadPurse();
+        if (purse.spendable() >= most) return purse;
+        collectFees();
+        return _loadPurse();
     }
 
     function _loadPurse() internal view returns (Purse memory purse) {

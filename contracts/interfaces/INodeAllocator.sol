@@ -4,6 +4,7 @@ pragma solidity ^0.8.28;
 import {Purse} from "../libraries/Rent.sol";
 import {ScalingPolicy} from "../libraries/ScalingPolicy.sol";
 import {IFunds} from "./IFunds.sol";
+import {IRequestQueue} from "./IRequestQueue.sol";
 
 /// @title One pool's fleet and treasury: opens, renews and releases leases, and pays their rent.
 /// @notice Safety: a lease runs only on rent reserved beforehand, out of fees earned and the budget released so far.
@@ -46,7 +47,6 @@ interface INodeAllocator is IFunds {
     }
 
     struct Lease {
-        // One word, which is all that a renewal or a claim touches.
         State state;
         uint8 strikes;
         bool usedFees; // Whether unearned rent goes back to fees rather than to the budget.
@@ -55,8 +55,7 @@ interface INodeAllocator is IFunds {
         uint32 expiry; // Its last second; while starting, the start deadline.
         uint32 attestedAt;
         uint32 billedFrom; // The first attestation, less the start-up time that is paid.
-        uint32 reservedSeconds;
-        // Second word.
+        uint32 reservedSeconds; // Once it has ended, those that it earned.
         uint32 offer;
         uint32 openedAt;
         uint32 paidStartSeconds; // The cap; once attested, the start-up time that is paid.
@@ -96,7 +95,7 @@ interface INodeAllocator is IFunds {
     // Anyone
 
     /// @notice Ends overdue leases, then moves the fleet towards the policy's target. The caller makes no difference.
-    /// It looks at up to 16 leases in each state for overdue ones; `release` reaches any other.
+    /// One call ends up to 16 overdue leases, and opens or sheds up to `maxChanges`.
     /// @return changes Leases opened, drained or ended. Call again until it is 0.
     function rebalance() external returns (uint256 changes);
 
@@ -108,7 +107,8 @@ interface INodeAllocator is IFunds {
     /// @notice Credits each open lease's provider with its rent up to the last attestation. Ending a lease pays the rest.
     function collectRent(uint32[] calldata leases) external;
 
-    /// @notice Moves the treasury's share of fees here from the queue. `rebalance` and `attest` do this themselves.
+    /// @notice Moves the treasury's share of fees here from the queue. `rebalance` and `attest` do this
+    /// themselves whenever they could need the money.
     function collectFees() external;
 
     /// @notice Gives money to the treasury, to be spent as the budget allows. Only the admin can take it out.
@@ -163,6 +163,9 @@ interface INodeAllocator is IFunds {
 
     /// @notice The treasury's unreserved money, with the fees that wait in the queue, and its budget.
     function treasury() external view returns (Purse memory purse, Budget memory budget);
+
+    /// @notice The pool's queue.
+    function queue() external view returns (IRequestQueue);
 
     /// @notice The current settings.
     function getSettings() external view returns (Leasing memory leasing, bool paused);

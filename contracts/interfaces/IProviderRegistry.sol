@@ -13,7 +13,7 @@ interface IProviderRegistry is IFunds {
     enum Ending {
         Cancelled, // Before it ran: no effect.
         Served, // Clears the offer's record of failures.
-        Failed // Starts a cool-down, twice as long as the last.
+        Failed // Starts a cool-down, twice as long as the last, unless one is running.
     }
 
     struct Settings {
@@ -62,7 +62,9 @@ interface IProviderRegistry is IFunds {
         uint24 minSeconds;
         uint8 failures; // In a row.
         uint32 coolsUntil;
+        uint32 nextBest; // While it has room for a node: the next such offer of its pool, or 0.
         address provider;
+        uint32 poolNumber; // Stands for `pool` in a word that leasing reads anyway.
         address pool;
         string platform;
         string gpu;
@@ -120,6 +122,7 @@ interface IProviderRegistry is IFunds {
     function finishUnbonding() external;
 
     /// @notice Names a key that may claim, deliver and decline for the caller. It can move no money.
+    /// The old key stops working at once in every pool, so gas grows with the number of pools.
     function setKeeper(address keeper) external;
 
     /// @notice Offers nodes to `pool`, a `NodeAllocator`.
@@ -154,6 +157,7 @@ interface IProviderRegistry is IFunds {
     function slash(address provider, uint96 amount, string calldata reason) external;
 
     /// @notice Admin: lets providers list offers for a `NodeAllocator`, and payment channels pay into it.
+    /// A registry takes up to 256 pools.
     function addPool(address pool) external;
 
     /// @notice Admin: changes the settings. Stake that is unbonding keeps its date.

@@ -15,6 +15,7 @@ uint256 constant CHUNK_BITS = 40;
 ///
 /// Safety: every input ends once, and its fee is split between the payer, the provider and the treasury. No role can
 /// move escrow. Liveness: answers need a keeper and a monitor, but a refund needs only `expire` or `closeJob`.
+/// OpenZeppelin's `multicall` lets a keeper serve all its leases in one transaction; it takes no native coin.
 /// Nothing here proves that an answer came from the right model.
 interface IRequestQueue is IFunds {
     enum Outcome {
@@ -45,7 +46,7 @@ interface IRequestQueue is IFunds {
         uint8 holdMultiple; // Claims that a lease may hold per slot, so that it is not idle between blocks.
         uint8 maxRetries; // After the first claim.
         uint16 claimSeconds; // A claim's time limit.
-        uint16 secondsPerThousandUnits; // Added to the time limit of a chunk.
+        uint16 secondsPerThousandUnits; // Added to that for a chunk, or a request of over 4,096 units.
     }
 
     /// @notice A paid request. A chunk reads as one too, taken from its job.
@@ -60,7 +61,7 @@ interface IRequestQueue is IFunds {
     }
 
     struct Claim {
-        uint80 id; // Tells this ticket's claim from that of an earlier user of the storage.
+        uint80 id; // The ticket's, or 0 if it was never claimed.
         uint32 lease; // 0 while no lease holds the ticket.
         uint32 expiry; // The last second before the claim can be lapsed.
         uint8 attempts;
@@ -104,8 +105,8 @@ interface IRequestQueue is IFunds {
     struct Backlog {
         Bucket interactiveBucket; // The newest demand, which the scaler has yet to archive.
         Bucket batchBucket;
-        uint256 waiting; // Live interactive requests that no lease holds, and any that await another attempt.
-        uint256 waitingChunks; // Chunks that await another attempt.
+        uint256 waiting; // Live interactive requests that no lease holds.
+        uint256 waitingChunks; // Live chunks that await another attempt.
         ScalingPolicy.Due[] jobs; // Jobs with unclaimed input, oldest first, whether or not their deadline has passed.
     }
 
@@ -148,6 +149,7 @@ interface IRequestQueue is IFunds {
     error NotDeliverable(uint256 id);
     error JobNotClosable(uint256 job);
     error NotAllocator();
+    error NotRegistry();
     /// @notice The transaction has too little gas left to give a callback all that it prepaid.
     error CallbackGasShort(uint256 id);
 
@@ -206,6 +208,9 @@ interface IRequestQueue is IFunds {
     /// @notice Gateway: adds fast-lane traffic to the interactive window.
     function reportDemand(uint24 requests, uint40 units) external;
 
+    /// @notice Registry: tells the queue that the provider's keeper has changed.
+    function forgetKeeper(address provider) external;
+
     /// @notice Allocator: takes the treasury's share of fees.
     function sweepFees() external returns (uint256 amount);
 
@@ -242,10 +247,14 @@ interface IRequestQueue is IFunds {
     /// @notice What a lease holds.
     function getHolding(uint32 lease) external view returns (Holding memory);
 
+    /// @notice How many tickets a lease holds.
+    function heldClaims(uint32 lease) external view returns (uint256);
+
     /// @notice The Merkle root that was delivered for a chunk, or 0. `JobProofs` checks an output against it.
     function outputRoot(uint256 chunk) external view returns (bytes32);
 
-    /// @notice The work that waits, as the scaler reads it.
+    /// @notice The work that waits, as the scaler reads it. Only the newest 32 retries of each lane are checked
+    /// against their deadlines; any others count as live.
     function backlog() external view returns (Backlog memory);
 
     /// @notice The current prices.

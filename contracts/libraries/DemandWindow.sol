@@ -42,12 +42,15 @@ library DemandWindow {
     {
         loads = new Load[](count);
         uint256 newest = block.timestamp / bucketSeconds;
-        for (uint256 age; age < count && age <= newest; ++age) {
+        uint256 openEpoch = epochOf(open);
+        // Buckets newer than the open one are empty, which spares an idle pool the reads.
+        for (uint256 age = Math.saturatingSub(newest, openEpoch); age < count; ++age) {
+            if (age > newest) break;
             uint256 epoch = newest - age;
-            // Buckets newer than the open one are empty, which spares an idle pool the reads.
-            if (epoch > epochOf(open)) continue;
-            Bucket bucket = epoch == epochOf(open) ? open : self.ring[epoch % MAX_BUCKETS];
-            if (epochOf(bucket) == epoch) loads[age] = Load(requestsOf(bucket), unitsOf(bucket));
+            Bucket bucket = epoch == openEpoch ? open : self.ring[epoch % MAX_BUCKETS];
+            if (epochOf(bucket) != epoch) continue;
+            Load memory load = loads[age];
+            (load.requests, load.units) = (requestsOf(bucket), unitsOf(bucket));
         }
     }
 

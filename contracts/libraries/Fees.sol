@@ -13,7 +13,7 @@ struct Terms {
     uint16 providerBps; // The delivering provider's share of what is kept.
 }
 
-/// @notice The arithmetic of fees. Prices round up; the shares taken from a fee round down.
+/// @notice The arithmetic of fees. Prices round up; refunds and providers' shares round down.
 library Fees {
     /// @notice The fee for `inputs` inputs of `units` each, served in `claims` claims.
     function priceUp(uint256 basePrice, uint256 pricePerThousand, uint256 units, uint256 inputs, uint256 claims)
@@ -25,8 +25,8 @@ library Fees {
     }
 
     /// @notice What goes back to the payer out of the fee for input that was not served.
-    function refundUp(uint256 unservedFee, uint256 bookingBps) internal pure returns (uint256) {
-        return unservedFee - shareDown(unservedFee, bookingBps);
+    function refundDown(uint256 unservedFee, uint256 bookingBps) internal pure returns (uint256) {
+        return shareDown(unservedFee, Bounds.BPS - bookingBps);
     }
 
     function shareDown(uint256 amount, uint256 bps) internal pure returns (uint256) {

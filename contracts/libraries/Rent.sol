@@ -16,7 +16,11 @@ library Rent {
     /// @notice The rent for a lease's seconds `from` to `to`.
     /// @dev A difference of totals, so rounding never adds up, however the seconds are split.
     function between(uint256 pricePerHour, uint256 from, uint256 to) internal pure returns (uint256) {
-        return pricePerHour * to / 1 hours - pricePerHour * from / 1 hours;
+        // Prices are under 2 ** 80 and seconds under 2 ** 32.
+        unchecked {
+            (from, to) = (pricePerHour * from / 1 hours, pricePerHour * to / 1 hours);
+        }
+        return to - from;
     }
 
     /// @notice Lets the budget flow into the bucket up to `time`.
@@ -26,18 +30,23 @@ library Rent {
         purse.refilledAt = time;
     }
 
+    /// @notice What the budget lets rent take now.
+    function budgeted(Purse memory purse) internal pure returns (uint256) {
+        return Math.min(purse.allowance, purse.deposit);
+    }
+
     function spendable(Purse memory purse) internal pure returns (uint256) {
-        return Math.min(purse.allowance, purse.deposit) + purse.fees;
+        return budgeted(purse) + purse.fees;
     }
 
     /// @notice Takes `amount`, which must be spendable. The bucket goes first, since a full one overflows.
     /// @return usedFees Whether the bucket was not enough.
     function take(Purse memory purse, uint256 amount) internal pure returns (bool usedFees) {
-        uint96 budgeted = uint96(Math.min(amount, Math.min(purse.allowance, purse.deposit)));
-        purse.allowance -= budgeted;
-        purse.deposit -= budgeted;
-        usedFees = amount > budgeted;
-        if (usedFees) purse.fees -= uint128(amount - budgeted);
+        uint96 fromBudget = uint96(Math.min(amount, budgeted(purse)));
+        purse.allowance -= fromBudget;
+        purse.deposit -= fromBudget;
+        usedFees = amount > fromBudget;
+        if (usedFees) purse.fees -= uint128(amount - fromBudget);
     }
 
     /// @notice Returns rent that was reserved and not earned.

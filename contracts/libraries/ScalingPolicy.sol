@@ -96,7 +96,9 @@ library ScalingPolicy {
         Bounds.check("nodeSlots", settings.nodeSlots, 1, 1024);
         Bounds.check("requestsPerNodeHour", settings.requestsPerNodeHour, 1, type(uint32).max);
         Bounds.check("headroomBps", settings.headroomBps, 0, 2 * Bounds.BPS);
-        Bounds.check("rateBuckets", settings.rateBuckets, 1, bucketCount);
+        // Unless thresholds hold it, a fleet would flap with a rate that always includes the unfinished bucket.
+        bool held = settings.upAbove != 0 && settings.downBelow != 0;
+        Bounds.check("rateBuckets", settings.rateBuckets, 1, held ? bucketCount : bucketCount - 1);
         Bounds.check("backlogSeconds", settings.backlogSeconds, 0, 4 hours);
         Bounds.check("leadSeconds", settings.leadSeconds, 0, 4 hours);
         if (settings.upAbove != 0) Bounds.check("downBelow", settings.downBelow, 0, settings.upAbove);
@@ -145,28 +147,40 @@ library ScalingPolicy {
         pure
         returns (uint256 need)
     {
-        Load[] memory window = demand.window;
-        uint256 span = settings.rateBuckets;
-        uint256 duration = span * demand.bucketSeconds;
-        Load memory sum;
-        Load memory peak;
-        for (uint256 age; age < window.length; ++age) {
-            sum.requests += window[age].requests;
-            sum.units += window[age].units;
-            if (age >= span) {
-                sum.requests -= window[age - span].requests;
-                sum.units -= window[age - span].units;
-            }
-            if (age + 1 == span) decision.requestsPerHour = sum.requests * 1 hours / duration;
-            if (sum.requests > peak.requests) peak.requests = sum.requests;
-            if (sum.units > peak.units) peak.units = sum.units;
-        }
+        uint256 duration = settings.rateBuckets * demand.bucketSeconds;
+        (uint256 newest, Load memory peak) = slide(demand.window, settings.rateBuckets);
+        decision.requestsPerHour = newest * 1 hours / duration;
         decision.peakRequestsPerHour = peak.requests * 1 hours / duration;
         need = needFor(settings, peak, duration);
 
         if (settings.backlogSeconds != 0) {
             Load memory backlog = Load(demand.waiting, demand.waiting * peak.units / Math.max(peak.requests, 1));
             need = Math.max(need, needFor(settings, backlog, settings.backlogSeconds));
+        }
+    }
+
+    /// @dev Sums each run of `span` buckets.
+    /// @return newest The requests of the newest run.
+    /// @return peak The most requests of any run, and the most units.
+    function slide(Load[] memory window, uint256 span) private pure returns (uint256 newest, Load memory peak) {
+        uint256 requests;
+        uint256 units;
+        // A bucket's counts are under 2 ** 40, and only what was added is taken off.
+        unchecked {
+            for (uint256 age; age < window.length; ++age) {
+                Load memory load = window[age];
+                requests += load.requests;
+                units += load.units;
+                if (age < span) {
+                    newest = requests;
+                } else {
+                    load = window[age - span];
+                    requests -= load.requests;
+                    units -= load.units;
+                }
+                if (requests > peak.requests) peak.requests = requests;
+                if (units > peak.units) peak.units = units;
+            }
         }
     }
 
@@ -179,8 +193,9 @@ library ScalingPolicy {
         if (settings.downBelow == 0 || rate < settings.downBelow) {
             wanted = Math.min(wanted, Math.ceilDiv(need, ONE_NODE));
         }
-        if (settings.upAbove == 0 || rate > settings.upAbove) {
-            wanted = Math.max(wanted, Math.ceilDiv(need * (Bounds.BPS + settings.headroomBps), ONE_NODE * Bounds.BPS));
+        if (need != 0 && (settings.upAbove == 0 || rate > settings.upAbove)) {
+            // `need` was rounded up by less than 1, which headroom must not turn into a whole node.
+            wanted = Math.max(wanted, (need - 1) * (Bounds.BPS + settings.headroomBps) / (ONE_NODE * Bounds.BPS) + 1);
         }
     }
 

@@ -7,10 +7,11 @@ import {Bounds} from "../libraries/Bounds.sol";
 import {SlotPolicy} from "../libraries/SlotPolicy.sol";
 import {SortedList} from "../libraries/SortedList.sol";
 import {QueueBook} from "./QueueBook.sol";
+import {ClaimWord, RequestWord} from "./TicketWords.sol";
 
 /// @notice Hands waiting tickets to leases, in the order that `SlotPolicy` sets.
 abstract contract QueueClaims is QueueBook {
-    using SortedList for SortedList.List;
+    using SortedList for SortedList.Links;
 
     /// @dev The state of one call to `_grant`.
     struct Round {
@@ -46,6 +47,12 @@ abstract contract QueueClaims is QueueBook {
         return _holdings[lease];
     }
 
+    /// @inheritdoc IRequestQueue
+    function heldClaims(uint32 lease) external view returns (uint256) {
+        Holding storage holding = _holdings[lease];
+        return holding.interactive + holding.batch;
+    }
+
     function _setServing(Serving memory serving) internal {
         Bounds.check("reservedSlots", serving.reservedSlots, 0, 1023);
         Bounds.check("batchQuota", serving.batchQuota, 0, 1024);
@@ -60,37 +67,25 @@ abstract contract QueueClaims is QueueBook {
     }
 
     /// @dev Grants tickets to a lease of `slots` slots, which the caller has found fit to claim.
-    function _grant(uint32 lease, uint256 slots, uint256 most, uint256 mostChunks)
+    function _grant(uint32 lease, Holding storage holding, uint256 slots, uint256 most, uint256 mostChunks)
         internal
         returns (Grant[] memory grants)
     {
-        Holding storage holding = _holdings[lease];
-        Round memory round =
-            Round(holding.interactive, holding.batch, holding.credit, _liveUnclaimed(), mostChunks, MAX_SKIPS);
+        Round memory round = Round(0, 0, 0, _liveUnclaimed(), mostChunks, MAX_SKIPS);
+        (round.heldInteractive, round.heldBatch, round.credit) = (holding.interactive, holding.batch, holding.credit);
         SlotPolicy.Limits memory limits = _limits(slots);
         grants = new Grant[](Math.min(Math.min(most, MAX_GRANTS), limits.slots));
         uint256 count;
-        while (count < grants.length) {
-            // Live requests may wait behind dead retries, so nothing is granted until those are cleared.
-            if (_interactive.hasRetries && !_clearDeadRetries(false, round)) break;
-            SlotPolicy.Choice choice;
-            (choice, round.credit) = SlotPolicy.choose(
-                limits,
-                round.heldInteractive,
-                round.heldBatch,
-                round.unclaimed != 0 || _interactive.hasRetries,
-                round.chunksLeft != 0 && _batchWaits(round),
-                round.credit
-            );
-            if (choice == SlotPolicy.Choice.Nothing) break;
-            if (choice == SlotPolicy.Choice.Interactive) _grantRequest(lease, round, grants[count++]);
-            else _grantChunk(lease, round, grants[count++]);
+        for (; count < grants.length; ++count) {
+            uint256 id = _next(limits, round);
+            if (id == 0) break;
+            Grant memory grant = grants[count];
+            (grant.id, grant.expiry) = (id, _hold(id, lease));
         }
 
         _interactive.unclaimed = uint16(round.unclaimed);
-        holding.interactive = uint16(round.heldInteractive);
-        holding.batch = uint16(round.heldBatch);
-        holding.credit = uint16(round.credit);
+        (holding.interactive, holding.batch, holding.credit) =
+        (uint16(round.heldInteractive), uint16(round.heldBatch), uint16(round.credit));
         // Only shortens an array that this function allocated.
         assembly ("memory-safe") {
             mstore(grants, count)
@@ -98,43 +93,60 @@ abstract contract QueueClaims is QueueBook {
         if (count != 0) emit Claimed(lease, grants);
     }
 
-    function _grantRequest(uint32 lease, Round memory round, Grant memory grant) private {
-        ++round.heldInteractive;
-        grant.expiry = block.timestamp + _serving.claimSeconds;
-        grant.id = _interactive.hasRetries ? _lastRetry(false) : _interactive.lastId + 1 - round.unclaimed--;
-        _hold(lease, grant);
+    /// @dev Takes the next ticket out of its lane. Returns 0 if the lease may have none.
+    function _next(SlotPolicy.Limits memory limits, Round memory round) private returns (uint256) {
+        bool retryWaits = _interactive.hasRetries;
+        if (retryWaits) {
+            // Live requests may wait behind dead retries, so nothing is granted until those are cleared.
+            if (!_clearDeadRetries(false, round)) return 0;
+            retryWaits = _interactive.hasRetries;
+        }
+        bool requestWaits = retryWaits || round.unclaimed != 0;
+        // Under strict priority a waiting request wins whatever the batch lane holds, so that goes unread.
+        bool chunkWaits = round.chunksLeft != 0 && (!requestWaits || limits.batchWeight != 0) && _batchWaits(round);
+        SlotPolicy.Choice choice;
+        (choice, round.credit) =
+            SlotPolicy.choose(limits, round.heldInteractive, round.heldBatch, requestWaits, chunkWaits, round.credit);
+        if (choice == SlotPolicy.Choice.Nothing) return 0;
+
+        // The policy keeps what is held under 8,192, and chooses only a lane in which something waits.
+        unchecked {
+            if (choice == SlotPolicy.Choice.Interactive) {
+                ++round.heldInteractive;
+                return retryWaits ? _popRetry(false) : _interactive.lastId - --round.unclaimed;
+            }
+            ++round.heldBatch;
+            --round.chunksLeft;
+            return _batch.retries != 0 ? _popRetry(true) : _cutChunk();
+        }
     }
 
-    function _grantChunk(uint32 lease, Round memory round, Grant memory grant) private {
-        ++round.heldBatch;
-        --round.chunksLeft;
-        uint256 units;
-        if (_batch.retries != 0) {
-            grant.id = _lastRetry(true);
-            Request memory chunk = _request(grant.id, _overflow[grant.id]);
-            units = uint256(chunk.inputs) * chunk.units;
-        } else {
-            uint32 id = _openJobs.next(0);
-            Job storage job = _jobs[id];
-            grant.id = uint256(id) << CHUNK_BITS | (job.inputs - job.unclaimed) / job.chunkSize;
-            uint24 inputs = uint24(Math.min(job.chunkSize, job.unclaimed));
-            units = uint256(inputs) * job.units;
-            job.unclaimed -= inputs;
-            if (job.unclaimed == 0) _leaveLane(id);
+    function _hold(uint256 id, uint32 lease) private returns (uint256 expiry) {
+        ClaimWord held = _claim(id);
+        uint256 timeLimit = _serving.claimSeconds;
+        // Units are under 2 ** 32 and the settings under 2 ** 16.
+        unchecked {
+            if (_isChunk(id) || !held.isBlank()) {
+                RequestWord request = _isChunk(id) ? _chunk(id) : _request(id);
+                uint256 units = uint256(request.inputs()) * request.units();
+                if (_isChunk(id) || units > SHORT_REQUEST_UNITS) {
+                    timeLimit += Math.ceilDiv(units * _serving.secondsPerThousandUnits, 1000);
+                    timeLimit = Math.min(timeLimit, MAX_CLAIM_SECONDS);
+                }
+            }
+            expiry = block.timestamp + timeLimit;
         }
-        uint256 limit = _serving.claimSeconds + Math.ceilDiv(units * _serving.secondsPerThousandUnits, 1000);
-        grant.expiry = block.timestamp + Math.min(limit, MAX_CLAIM_SECONDS);
-        _hold(lease, grant);
+        _setClaim(id, held.granted(lease, uint32(expiry)));
     }
 
-    function _hold(uint32 lease, Grant memory grant) private {
-        Ticket storage ticket = _ticket(grant.id);
-        uint8 attempts = 1;
-        if (ticket.claim.id == grant.id) {
-            attempts += ticket.claim.attempts;
-            _removeRetry(grant.id, ticket);
-        }
-        ticket.claim = Claim(uint80(grant.id), lease, uint32(grant.expiry), attempts, 0);
+    /// @dev Takes the next chunk from the oldest open job.
+    function _cutChunk() private returns (uint256 chunk) {
+        uint32 id = _openJobs.next(0);
+        Job storage job = _jobs[id];
+        (uint256 chunkSize, uint256 unclaimed) = (job.chunkSize, job.unclaimed);
+        chunk = uint256(id) << CHUNK_BITS | (job.inputs - unclaimed) / chunkSize;
+        job.unclaimed = uint24(Math.saturatingSub(unclaimed, chunkSize));
+        if (unclaimed <= chunkSize) _leaveLane(id);
     }
 
     /// @dev Whether the batch lane has a live ticket at its front, after clearing what dead ones the round may.
@@ -157,28 +169,32 @@ abstract contract QueueClaims is QueueBook {
     /// @return cleared Whether the next retry, if there is one, is live.
     function _clearDeadRetries(bool isChunk, Round memory round) private returns (bool cleared) {
         while (_retries[isChunk].length != 0) {
-            uint256 id = _lastRetry(isChunk);
-            Ticket storage ticket = _ticket(id);
-            if (_request(id, ticket).deadline >= block.timestamp) break;
+            if (_request(_lastRetry(isChunk)).deadline() >= block.timestamp) break;
             if (round.skipsLeft == 0) return false;
             --round.skipsLeft;
-            _removeRetry(id, ticket);
+            _popRetry(isChunk);
         }
         return true;
+    }
+
+    function _popRetry(bool isChunk) private returns (uint256 id) {
+        id = _lastRetry(isChunk);
+        _removeRetry(id);
     }
 
     function _lastRetry(bool isChunk) private view returns (uint256) {
         return _retries[isChunk][_retries[isChunk].length - 1];
     }
 
-    function _limits(uint256 slots) private view returns (SlotPolicy.Limits memory) {
+    function _limits(uint256 slots) private view returns (SlotPolicy.Limits memory limits) {
         uint256 multiple = _serving.holdMultiple;
-        return SlotPolicy.Limits({
-            slots: slots * multiple,
-            reserved: _serving.reservedSlots * multiple,
-            batchQuota: _serving.batchQuota * multiple,
-            interactiveWeight: _serving.interactiveWeight,
-            batchWeight: _serving.batchWeight
-        });
+        // Each product is of a 16-bit count and an 8-bit multiple.
+        unchecked {
+            limits.slots = slots * multiple;
+            limits.reserved = _serving.reservedSlots * multiple;
+            limits.batchQuota = _serving.batchQuota * multiple;
+        }
+        limits.interactiveWeight = _serving.interactiveWeight;
+        limits.batchWeight = _serving.batchWeight;
     }
 }

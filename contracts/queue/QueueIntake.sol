@@ -11,11 +11,12 @@ import {Fees, Terms} from "../libraries/Fees.sol";
 import {ScalingPolicy} from "../libraries/ScalingPolicy.sol";
 import {SortedList} from "../libraries/SortedList.sol";
 import {QueueBook} from "./QueueBook.sol";
+import {ClaimWords, RequestWords} from "./TicketWords.sol";
 
 /// @notice The clients' side of the queue: prices, submitting, and the record of demand.
 abstract contract QueueIntake is QueueBook {
     using DemandWindow for Bucket;
-    using SortedList for SortedList.List;
+    using SortedList for SortedList.Links;
 
     /// @dev All the settings that `submit` reads, in one word. Most are copies from the terms and the intake.
     struct Door {
@@ -38,6 +39,7 @@ abstract contract QueueIntake is QueueBook {
     uint256 private constant MAX_JOB_INPUTS = 100_000;
     uint256 private constant MAX_PROMPT_BYTES = 16_384;
     uint256 private constant MAX_CALLBACK_GAS = 1_000_000;
+    uint256 private constant RETRIES_CHECKED = 32;
     /// @dev Covers a transaction of its own with the longest answer in its calldata and its event.
     uint256 private constant INLINE_GAS = 150_000;
 
@@ -91,12 +93,17 @@ abstract contract QueueIntake is QueueBook {
         _admit(units);
         Bounds.check("inputs", inputs, 1, MAX_JOB_INPUTS);
         Bounds.check("lifetime", lifetime, _intake.minJobLifetime, _intake.maxJobLifetime);
-        if (_batch.openJobs >= _intake.maxJobs) revert LaneFull(_intake.maxJobs);
+        if (_batch.openJobs >= _intake.maxJobs) {
+            // Dead jobs rent no node, so no claim may come to clear them.
+            uint32 oldest = _openJobs.next(0);
+            if (_jobs[oldest].deadline < block.timestamp) _refundUnclaimed(oldest);
+            if (_batch.openJobs >= _intake.maxJobs) revert LaneFull(_intake.maxJobs);
+        }
 
         uint32 id = ++_batch.lastJob;
         ++_batch.openJobs;
         _batch.bucket = _record(true, _batch.bucket, inputs, inputs * units);
-        _openJobs.append(id);
+        _openJobs.append(0, id);
         uint32 deadline = uint32(block.timestamp + lifetime);
         _jobs[id] = Job({
             payer: msg.sender,
@@ -153,18 +160,18 @@ abstract contract QueueIntake is QueueBook {
     function backlog() external view returns (Backlog memory result) {
         result.interactiveBucket = _interactive.bucket;
         result.batchBucket = _batch.bucket;
-        result.waiting = _liveUnclaimed() + (_interactive.hasRetries ? _retries[false].length : 0);
-        result.waitingChunks = _batch.retries;
+        result.waiting = _liveUnclaimed() + (_interactive.hasRetries ? _liveRetries(false) : 0);
+        if (_batch.retries != 0) result.waitingChunks = _liveRetries(true);
         result.jobs = _dueJobs();
     }
 
     /// @inheritdoc IRequestQueue
-    function getTerms() external view returns (Terms memory, uint256) {
+    function getTerms() external view returns (Terms memory terms, uint256 pricePerMillionGas) {
         return (_terms[_door.termsId], _pricePerMillionGas);
     }
 
     /// @inheritdoc IRequestQueue
-    function getIntake() external view returns (Intake memory, bool) {
+    function getIntake() external view returns (Intake memory intake, bool paused) {
         return (_intake, _door.paused);
     }
 
@@ -206,7 +213,7 @@ abstract contract QueueIntake is QueueBook {
         Bounds.check("chunkSize", intake.chunkSize, 1, 128);
         Bounds.check("maxJobLifetime", intake.maxJobLifetime, 10, 30 days);
         Bounds.check("minJobLifetime", intake.minJobLifetime, 10, intake.maxJobLifetime);
-        _door.earliestDeadline = _ticket(_interactive.lastId).request.deadline;
+        _door.earliestDeadline = _request(_interactive.lastId).deadline();
         _door.maxUnits = intake.maxUnits;
         _door.maxWaiting = intake.maxWaiting;
         _door.requestLifetime = intake.requestLifetime;
@@ -218,21 +225,16 @@ abstract contract QueueIntake is QueueBook {
         _admit(units);
         uint16 unclaimed = _interactive.unclaimed;
         if (unclaimed >= _door.maxWaiting) {
-            unclaimed = _liveUnclaimed();
+            unclaimed = uint16(_liveUnclaimed());
             if (unclaimed >= _door.maxWaiting) revert LaneFull(_door.maxWaiting);
         }
 
         id = _interactive.lastId + 1;
-        Ticket storage ticket = _ring[id % RING_SIZE];
-        if (ticket.request.open) {
-            Ticket storage evicted = _overflow[id - RING_SIZE];
-            evicted.request = ticket.request;
-            if (ticket.claim.id == id - RING_SIZE) evicted.claim = ticket.claim;
-        }
         uint32 deadline = uint32(Math.max(block.timestamp + _door.requestLifetime, _door.earliestDeadline));
-        ticket.request = Request(msg.sender, deadline, uint24(units), _door.termsId, 1, isInline, true);
+        _store(id, RequestWords.pack(msg.sender, deadline, uint24(units), _door.termsId, 1, isInline));
         (_interactive.lastId, _interactive.unclaimed, _interactive.bucket) =
         (id, unclaimed + 1, _record(false, _interactive.bucket, 1, units));
+        if (units > SHORT_REQUEST_UNITS) _setClaim(id, ClaimWords.LONG_REQUEST);
         emit Submitted(id, msg.sender, input, units, deadline);
     }
 
@@ -255,6 +257,15 @@ abstract contract QueueIntake is QueueBook {
 
     function _callbackFee(uint256 callbackGas) private view returns (uint256) {
         return Math.ceilDiv((callbackGas + INLINE_GAS) * _pricePerMillionGas, 1e6);
+    }
+
+    /// @dev Any behind the newest few count as live, which bounds the gas.
+    function _liveRetries(bool isChunk) private view returns (uint256 live) {
+        uint256[] storage retries = _retries[isChunk];
+        live = retries.length;
+        for (uint256 i = Math.saturatingSub(live, RETRIES_CHECKED); i < retries.length; ++i) {
+            if (_request(retries[i]).deadline() < block.timestamp) --live;
+        }
     }
 
     function _dueJobs() private view returns (ScalingPolicy.Due[] memory jobs) {
