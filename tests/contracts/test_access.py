@@ -32,14 +32,14 @@ PARTIES = {
     "channels": {"give_notice": "NotOwner"},
     "scaler": {"archive": "NotQueue"},
     "queue": dict.fromkeys(["claim", "deliver", "deliver_and_claim", "deliver_inline"], "NotKeeper")
-    | {"sweep_fees": "NotAllocator", "close_job": "JobNotClosable"},
+    | {"sweep_fees": "NotAllocator", "forget_keeper": "NotRegistry", "close_job": "JobNotClosable"},
     "allocator": {"decline": "NotKeeper"},
 }
 ANYONE = {
     "registry": "stake start_unbonding finish_unbonding set_keeper list_offer withdraw",
     "channels": "open top_up reclaim withdraw",
     "scaler": "",
-    "queue": "deposit submit submit_inline submit_job expire withdraw",
+    "queue": "deposit submit submit_inline submit_job expire withdraw multicall",
     "allocator": "rebalance release collect_rent collect_fees fund pay_for_service withdraw",
 }
 HOLDERS = ("admin", "guardian", "curator", "monitor", "gateway", "stranger")
@@ -69,9 +69,7 @@ def errors_by_holder(world, contract, function):
 @pytest.mark.parametrize("contract", ROLES)
 def test_every_function_that_changes_state_is_placed(world, contract):
     functions = getattr(world, contract).artifact.functions
-    changing = [
-        name for name, entry in functions.items() if entry.item["stateMutability"] not in ("view", "pure")
-    ]
+    changing = [name for name, entry in functions.items() if entry.item["stateMutability"] not in ("view", "pure")]
     placed = " ".join([*ROLES[contract].values(), *PARTIES[contract], ANYONE[contract], "set_authority"])
     assert sorted(changing) == sorted(placed.split())
 
@@ -102,6 +100,13 @@ def test_a_role_gives_no_advantage_in_an_open_function(world, contract):
         assert "AccessManagedUnauthorized" not in errors, function
 
 
+def test_multicall_lends_no_ones_rights(world):
+    with reverts("AccessManagedUnauthorized", caller=world.stranger):
+        world.send(world.queue.multicall([world.queue.set_paused(True).data]), world.stranger)
+    with reverts("NotAllocator"):
+        world.send(world.queue.multicall([world.queue.sweep_fees().data]), world.stranger)
+
+
 def test_the_deployer_keeps_no_role(world):
     deployer = world.account("deployer")
     assert not any(world.read(world.authority.has_role(role, deployer))[0] for role in Role)
@@ -124,9 +129,7 @@ class TestAdminDelay:
     def test_every_admin_function_must_be_announced(self, world):
         for contract, roles in ROLES.items():
             for function in roles.get("admin", "").split():
-                assert errors_by_holder(world, contract, function)["admin"] == "AccessManagerNotScheduled", (
-                    function
-                )
+                assert errors_by_holder(world, contract, function)["admin"] == "AccessManagerNotScheduled", function
 
     def test_an_announced_change_runs_once_after_the_delay(self, world):
         call = world.allocator.set_budget((1, 2))

@@ -76,9 +76,7 @@ def test_a_consumer_compiles_in_a_separate_foundry_project_with_default_settings
     (tmp_path / "lib").mkdir()
     (tmp_path / "lib/tidegate").symlink_to(ROOT / "contracts")
     (tmp_path / "lib/openzeppelin").symlink_to(ROOT / "node_modules/@openzeppelin/contracts")
-    (tmp_path / "remappings.txt").write_text(
-        "tidegate/=lib/tidegate/\n@openzeppelin/contracts/=lib/openzeppelin/\n"
-    )
+    (tmp_path / "remappings.txt").write_text("tidegate/=lib/tidegate/\n@openzeppelin/contracts/=lib/openzeppelin/\n")
     solc = json.dumps(str(ROOT / "toolchain/solc.js"))
     (tmp_path / "foundry.toml").write_text(f"[profile.default]\nsolc = {solc}\noffline = true\n")
 
@@ -86,7 +84,4 @@ def test_a_consumer_compiles_in_a_separate_foundry_project_with_default_settings
     build = subprocess.run([forge, "build"], cwd=tmp_path, capture_output=True, text=True, timeout=300)
     assert build.returncode == 0, build.stdout + build.stderr
     for name in ("Poet", "Oracle"):
-        assert (
-            len(json.loads((tmp_path / f"out/{name}.sol/{name}.json").read_text())["bytecode"]["object"])
-            > 1000
-        )
+        assert len(json.loads((tmp_path / f"out/{name}.sol/{name}.json").read_text())["bytecode"]["object"]) > 1000

@@ -44,9 +44,7 @@ def test_prompt_and_answer_are_published_and_the_provider_is_paid_for_the_gas(ea
     with reverts("FeeAboveLimit"):
         world.pay(world.queue.submit_inline(b"Why?", 1000, 0, fee - 1), fee, world.client)
     receipt = world.pay(world.queue.submit_inline(b"Why?", 1000, 0, fee), fee, world.client)
-    receipt.check("InputPublished", id=1, prompt=b"Why?", callback_gas=0).check(
-        "Submitted", input=keccak(b"Why?")
-    )
+    receipt.check("InputPublished", id=1, prompt=b"Why?", callback_gas=0).check("Submitted", input=keccak(b"Why?"))
 
     receipt = answer(world, lease, *world.claim(lease)).check("AnswerPublished", id=1, answer=b"Because.")
     receipt.check("Ended", id=1, lease=lease, outcome=Outcome.DELIVERED, output=keccak(b"Because."))
@@ -60,9 +58,7 @@ def test_prompt_and_answer_are_published_and_the_provider_is_paid_for_the_gas(ea
 def test_the_callback_gets_the_answer_and_the_gas_that_it_prepaid(world, lease, puppet):
     request = submit_inline(world, puppet, CALLBACK_GAS)
     world.claim(lease)
-    receipt = answer(world, lease, request).check(
-        "Called", data=callback_data(request, Outcome.DELIVERED, b"Because.")
-    )
+    receipt = answer(world, lease, request).check("Called", data=callback_data(request, Outcome.DELIVERED, b"Because."))
     assert CALLBACK_GAS - 1000 < receipt.one("Called")["gas"] < CALLBACK_GAS
     assert not receipt.named("CallbackFailed")
     assert owed(world, world.queue) == FEE // 2 + CALLBACK_FEE
@@ -73,9 +69,7 @@ def test_a_refusal_reaches_the_callback_and_carries_no_text(world, lease, puppet
     world.claim(lease)
     with reverts("OutOfRange", name="answer bytes", max=0):
         answer(world, lease, request, b"x", Outcome.REFUSED)
-    answer(world, lease, request, b"", Outcome.REFUSED).check(
-        "Called", data=callback_data(request, Outcome.REFUSED)
-    )
+    answer(world, lease, request, b"", Outcome.REFUSED).check("Called", data=callback_data(request, Outcome.REFUSED))
     assert owed(world, world.queue, puppet.address) == REFUND
     assert owed(world, world.queue) == BOOKING // 2 + CALLBACK_FEE
 

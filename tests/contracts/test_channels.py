@@ -107,7 +107,7 @@ def test_a_gateway_can_pay_only_into_pools_and_must_name_all_that_it_takes(world
 def test_a_lease_that_never_ran_earns_no_share(world):
     active = world.active_lease()
     (starting,) = world.starting_leases(1)
-    settle(world, [(opening(world).value, 300)], [100, 100, 100], [starting, 99, active])
+    settle(world, [(opening(world).value, 300)], [100, 100, 60, 40], [starting, 99, active, active])
     assert (owed(world, world.allocator), purse(world).fees) == (50, 250)
 
 

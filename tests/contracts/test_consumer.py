@@ -30,7 +30,7 @@ def test_a_question_in_plain_text_brings_back_the_answers_text(world, oracle):
     prepay(world, oracle, FEE + CALLBACK_FEE + 1)
     receipt = world.send(oracle.ask(QUESTION), world.client).check("InputPublished", prompt=QUESTION.encode())
     (request,) = world.claim(lease)
-    assert receipt.value == request
+    assert (receipt.value, receipt.named("Approval")) == (request, [])
     text = "Ja, höchste Flut. " * 60
     world.send(world.queue.deliver_inline(lease, request, Outcome.DELIVERED, text.encode()), world.provider)
     assert world.read(oracle.answers(request)) == text
@@ -47,15 +47,16 @@ def test_a_failure_brings_its_reason_and_a_refund_that_the_owner_can_take(world,
     assert world.wallet(world.provider) - before == FEE * 95 // 100
 
 
-def test_what_is_not_prepaid_comes_from_the_consumers_own_money(world):
+@pytest.mark.parametrize("prepaid", [0, FEE + CALLBACK_FEE - 1])
+def test_what_is_not_prepaid_comes_from_the_consumers_own_money(world, prepaid):
     consumer = world.chain.deploy(fixture_artifact("FundedOracle"), world.queue.address, sender=world.client)
     if world.token:
         world.send(world.token.mint(consumer.address, FEE + CALLBACK_FEE), world.client)
     else:
         world.chain.transfer(world.client, consumer.address, FEE + CALLBACK_FEE)
-    prepay(world, consumer, 100)
+    prepay(world, consumer, prepaid)
     world.send(consumer.ask(QUESTION), world.client)
-    assert (world.wallet(consumer), owed(world, world.queue, consumer.address)) == (100, 0)
+    assert (world.wallet(consumer), owed(world, world.queue, consumer.address)) == (prepaid, 0)
 
 
 def test_no_one_else_can_ask_withdraw_or_fake_an_answer(world, oracle):

@@ -118,9 +118,7 @@ def test_each_call_makes_a_bounded_number_of_changes(world):
 
 
 def test_starting_nodes_go_before_running_ones_then_the_dearest_and_newest(world):
-    middle, dear, cheap, newer_middle = (
-        world.active_lease(price=price) for price in ("$2", "$3", "$1", "$2")
-    )
+    middle, dear, cheap, newer_middle = (world.active_lease(price=price) for price in ("$2", "$3", "$1", "$2"))
     starting_dear, starting_cheap = (world.starting_leases(1, price=price)[0] for price in ("$0.2", "$0.1"))
     receipt = shrink_to(world, 0)
     assert leases_in(receipt, "LeaseEnded") == [starting_dear, starting_cheap]
@@ -154,6 +152,49 @@ def test_a_long_run_of_overdue_leases_is_cleared_in_bounded_steps(world):
     world.skip(20 * MINUTE + 1)
     assert release(world, leases[-1:]).value == 1
     assert [world.rebalance().value for _ in range(4)] == [16, 16, 7, 0]
+
+
+@pytest.mark.parametrize("state", ["starting", "active", "draining"])
+def test_rebalance_finds_each_overdue_lease_at_the_second_that_it_falls_due(world, state):
+    world.configure("leasing", start_seconds=600, paid_start_seconds=0, drain_seconds=600)
+    leases = []
+    for price in ("$2", "$3", "$1"):
+        leases += world.starting_leases(1, price=price) if state == "starting" else [world.active_lease(price=price)]
+        if state == "draining":
+            shrink_to(world, 0)
+        world.skip(100)
+    world.send(world.allocator.set_paused(True), world.guardian)
+    for lease in leases:
+        world.chain.warp(world.lease(lease).expiry - (state == "draining"))
+        assert world.rebalance().value == 0
+        world.skip(1)
+        world.rebalance().check("LeaseEnded", lease=lease)
+
+
+def test_a_shorter_drain_time_applies_to_leases_that_are_draining(world):
+    world.active_lease()
+    shrink_to(world, 0)
+    world.rebalance()
+    world.configure("leasing", drain_seconds=0)
+    world.rebalance().check("LeaseEnded", reason=Reason.DRAINED)
+
+
+def test_an_expired_lease_beyond_the_sweep_is_ended_and_not_drained(world):
+    world.active_leases(18, price="$0.2")
+    cheapest = world.active_lease(price="$0.1")
+    world.skip(500)
+    world.attest([2, cheapest])
+    world.skip(101)
+    receipt = shrink_to(world, 0)
+    assert (len(receipt.named("LeaseEnded")), leases_in(receipt, "LeaseDraining")) == (17, [2, cheapest])
+
+
+def test_leases_of_different_sizes_go_only_while_the_rest_are_enough(world):
+    _, large, small, _ = (world.active_lease(price="$1", slots=slots) for slots in (32, 16, 8, 4))
+    world.configure("scaling", node_slots=4, min_nodes=9)
+    assert leases_in(world.rebalance(), "LeaseDraining") == [4, small]
+    assert world.fleet() == (0, 2, 2, 48, 4)
+    assert world.open_leases() == [1, large, small, 4]
 
 
 def test_an_overdue_lease_beyond_the_sweep_is_not_paid_as_cancelled(world):
@@ -217,6 +258,7 @@ class TestShortfall:
         world.offer(**refused)
         world.configure("scaling", min_nodes=1)
         assert self.shortfall(world) == (1, Cause.OFFERS)
+        assert world.open_leases() == []
         offer = world.offer(**acceptable)
         world.rebalance().check("LeaseOpened", offer=offer)
 

@@ -96,6 +96,15 @@ def test_a_chunk_is_delivered_once_and_for_no_more_inputs_than_it_has(world, lea
     assert world.read(world.queue.get_holding(lease)).batch == 0
 
 
+def test_an_output_that_would_read_as_a_claim_cannot_keep_a_chunk_open(world, lease):
+    world.submit_job(3)
+    (ticket,) = world.claim(lease)
+    world.deliver(lease, [ticket], output=(ticket << 128 | lease << 64).to_bytes(32)).one("DeliverySkipped")
+    assert world.read(world.queue.output_root(ticket)) == bytes(32)
+    world.deliver(lease, [ticket], output=INPUT)
+    assert world.read(world.queue.output_root(ticket)) == INPUT
+
+
 def test_a_job_keeps_its_chunk_size_and_prices(world, lease):
     job = world.submit_job(100)
     world.configure("intake", chunk_size=10)
@@ -132,6 +141,13 @@ def test_cancelling_a_job_that_is_all_claimed_ends_its_retries_at_once(world, le
     assert world.claim(lease) == [chunk(later, 0)]
 
 
+def test_refunds_of_chunks_and_of_the_rest_add_up(world, lease):
+    job = world.submit_job(100)
+    world.deliver(lease, world.claim(lease, most=1), served=60)
+    close(world, job)
+    assert progress(world, job) == (0, 60, 40)
+
+
 def test_anyone_closes_a_job_after_its_deadline(world):
     job = world.submit_job(4, lifetime=HOUR)
     world.skip(HOUR)
@@ -163,6 +179,17 @@ def test_a_full_lane_refuses_until_a_job_leaves_it():
         world.submit_job(1)
 
 
+def test_a_dead_job_makes_room_in_a_full_lane():
+    world = deploy(intake={"max_jobs": 1})
+    world.submit_job(4, lifetime=HOUR)
+    world.skip(HOUR)
+    with reverts("LaneFull"):
+        world.submit_job(1)
+    world.skip(1)
+    world.submit_job(1)
+    assert (progress(world, 1), len(backlog(world).jobs)) == ((0, 0, 4), 1)
+
+
 @pytest.mark.parametrize(("dead", "empty_claims"), [(8, 0), (9, 1), (17, 2)])
 def test_a_claim_refunds_dead_jobs_in_bounded_steps(world, lease, dead, empty_claims):
     for _ in range(dead):
@@ -191,9 +218,7 @@ class TestProofs:
         job = world.submit_job(3, root=self.pair(left, right))
 
         def verify(job, index, commitment, proof):
-            return world.read(
-                world.deployment.proofs.verify_input(world.queue.address, job, index, commitment, proof)
-            )
+            return world.read(world.deployment.proofs.verify_input(world.queue.address, job, index, commitment, proof))
 
         assert verify(job, 2, inputs[2], [leaves[3], left])
         assert not verify(job, 2, inputs[1], [leaves[3], left])
@@ -209,9 +234,7 @@ class TestProofs:
 
         def verify(job, index, commitment):
             proof = [leaves[index ^ 1]]
-            return world.read(
-                world.deployment.proofs.verify_output(world.queue.address, job, index, commitment, proof)
-            )
+            return world.read(world.deployment.proofs.verify_output(world.queue.address, job, index, commitment, proof))
 
         assert not verify(job, 2, outputs[2])
         world.deliver(lease, world.claim(lease)[1:], output=self.pair(*leaves[2:]))

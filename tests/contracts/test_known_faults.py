@@ -80,6 +80,4 @@ def test_history_leaves_no_array_that_grows(world):
 def test_no_contract_accepts_a_signature_so_there_is_no_domain_to_get_wrong():
     sources = [path for path in (ROOT / "contracts").rglob("*.sol") if ".cache" not in path.parts]
     assert sources
-    assert [
-        path for path in sources if re.search("ecrecover|ECDSA|SignatureChecker", path.read_text("utf-8"))
-    ] == []
+    assert [path for path in sources if re.search("ecrecover|ECDSA|SignatureChecker", path.read_text("utf-8"))] == []

@@ -61,9 +61,7 @@ def test_interactive_claims_count_against_the_room_for_batch(world, lease):
     assert lanes(world.claim(lease)) == "BBBB"
 
 
-@pytest.mark.parametrize(
-    ("multiple", "reserved", "chunks"), [(1, 0, 8), (1, 1, 7), (3, 2, 18), (2, 8, 0), (2, 99, 0)]
-)
+@pytest.mark.parametrize(("multiple", "reserved", "chunks"), [(1, 0, 8), (1, 1, 7), (3, 2, 18), (2, 8, 0), (2, 99, 0)])
 def test_the_reserve_and_the_hold_limit_change_on_a_live_pool(world, lease, multiple, reserved, chunks):
     flood(world)
     world.configure("serving", hold_multiple=multiple, reserved_slots=reserved)
@@ -108,6 +106,7 @@ def test_weights_share_contended_slots_evenly_through_a_round(world, lease):
     assert serve_one_at_a_time(world, lease, 5) == "iiiii"
     world.configure("serving", interactive_weight=70, batch_weight=30)
     assert serve_one_at_a_time(world, lease, 20) == "iiiBiiBiiB" * 2
+    assert world.read(world.queue.get_holding(lease)).credit == 0
     assert lanes(world.claim(lease, most=10)) == "iiiBiiBiiB"
 
 

@@ -34,6 +34,26 @@ def test_one_request_too_many_needs_another_node(world, requests, target):
     assert decide(world).target == decide(world, nodes=16).target == target
 
 
+@pytest.mark.parametrize(("requests", "units"), [(1, 0), (0, 1)])
+def test_the_slightest_demand_needs_a_node(world, requests, units):
+    world.configure("scaling", requests_per_node_hour=10**9, units_per_node_hour=10**9)
+    world.report_demand(requests, units)
+    assert decide(world).target == 1
+
+
+def test_a_fleet_that_is_over_full_by_a_millionth_is_at_the_high_level(world):
+    world.configure("scaling", requests_per_node_hour=20_000_000)
+    world.report_demand(1_000_001)
+    assert decide(world, nodes=1).level == Level.HIGH
+
+
+@pytest.mark.parametrize(("requests", "target"), [(800_000, 8), (800_001, 9)])
+def test_below_the_upper_threshold_a_fleet_falls_to_the_need_without_headroom(world, requests, target):
+    world.configure("scaling", requests_per_node_hour=2_000_000, up_above=16_100_000)
+    world.report_demand(requests)
+    assert decide(world, nodes=16).target == target
+
+
 def test_the_rate_is_an_average_and_the_peak_lasts_a_window(world):
     for requests in (30, 600, 60, 90, 3):
         world.report_demand(requests, 100 * requests)
@@ -52,7 +72,7 @@ def test_the_rate_is_an_average_and_the_peak_lasts_a_window(world):
 
 
 def test_units_are_averaged_like_requests(world):
-    for units in (500_000, 100_000, 100_000, 800_000, 100_000):
+    for units in (100_000, 500_000, 400_000, 100_000, 0, 200_000):
         world.report_demand(1, units)
         world.skip(MINUTE)
     assert decide(world).target == 6
@@ -193,6 +213,12 @@ class TestBatchDeadlines:
     def test_a_job_gets_the_nodes_that_its_deadline_needs(self, world, inputs, target):
         world.submit_job(inputs, lifetime=HOUR + 15 * MINUTE)
         assert decide(world).target == target
+
+    def test_the_smallest_job_on_a_full_fleet_needs_another_node(self, world):
+        world.configure("scaling", requests_per_node_hour=20_000_000, headroom_bps=0)
+        world.report_demand(1_000_000)
+        world.submit_job(1, units=1)
+        assert decide(world).target == 2
 
     def test_a_flood_with_a_distant_deadline_takes_one_node(self, world):
         world.submit_job(100_000, lifetime=7 * DAY)

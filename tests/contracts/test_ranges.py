@@ -62,7 +62,7 @@ RANGES = {
         "requests_per_node_hour": (1, uint(32)),
         "units_per_node_hour": (0, uint(40)),
         "headroom_bps": (0, 20_000),
-        "rate_buckets": (1, 20),
+        "rate_buckets": (1, 19),
         "backlog_seconds": (0, 4 * HOUR),
         "lead_seconds": (0, 4 * HOUR),
         "up_above": (0, uint(24)),
@@ -133,9 +133,7 @@ def test_deploying_stores_and_announces_each_section_and_the_table_misses_no_num
     assert announced(event).items() >= expected.items()
 
 
-@pytest.mark.parametrize(
-    ("section", "setting"), [(section, name) for section in RANGES for name in RANGES[section]]
-)
+@pytest.mark.parametrize(("section", "setting"), [(section, name) for section in RANGES for name in RANGES[section]])
 def test_a_setting(world, section, setting):
     world.configure(section, **DEPENDENTS.get(setting, {}))
 
@@ -148,6 +146,14 @@ def test_a_setting(world, section, setting):
 
 def test_the_lower_threshold_cannot_pass_the_upper(world):
     check_edges(lambda value: world.configure("scaling", up_above=50, down_below=value), "downBelow", 0, 50)
+
+
+def test_a_rate_may_span_the_whole_window_only_between_two_thresholds(world):
+    for thresholds in ({"up_above": 1}, {"down_below": 1}):
+        with reverts("OutOfRange", name="rateBuckets", max=19):
+            world.configure("scaling", rate_buckets=20, **thresholds)
+    world.configure("scaling", up_above=1, down_below=1)
+    check_edges(lambda value: world.configure("scaling", rate_buckets=value), "rateBuckets", 1, 20)
 
 
 def test_a_pool_can_live_on_fees_alone(world):
@@ -170,7 +176,7 @@ def test_each_change_of_terms_gets_the_next_number(world):
         ("bucketSeconds", 1, HOUR, lambda value: {"window": {"bucket_seconds": value}}),
         (
             "bucketCount",
-            1,
+            2,
             96,
             lambda value: {"window": {"bucket_count": value}, "scaling": {"rate_buckets": 1}},
         ),

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.contracts.support import DAY, USD, deploy, owed, release, shrink_to
-from tests.harness import NO_LIMIT, reverts
+from tests.harness import NO_LIMIT, fixture_artifact, reverts
 
 STAKE = 20 * USD
 ANY = (NO_LIMIT, 0, NO_LIMIT)
@@ -22,9 +22,7 @@ def provider(world):
 
 
 def list_offer(world, **listing):
-    return world.send(
-        world.registry.list_offer(world.allocator.address, world.listing(**listing)), world.provider
-    )
+    return world.send(world.registry.list_offer(world.allocator.address, world.listing(**listing)), world.provider)
 
 
 def approve(world, approved):
@@ -112,13 +110,54 @@ class TestListing:
         world.send(world.registry.set_keeper(world.stranger), world.provider)
         assert not acts(world.client)
 
-    def test_a_pool_must_be_a_contract(self, world):
+
+class TestPools:
+    def add(self, world, pool):
+        return world.send(world.registry.add_pool(pool), world.admin)
+
+    def test_a_pool_must_be_an_allocator_of_this_registry(self, world):
         with reverts("UnknownPool", pool=world.stranger):
-            world.send(world.registry.add_pool(world.stranger), world.admin)
-        pool = world.queue.address
-        assert not world.read(world.registry.is_pool(pool))
-        world.send(world.registry.add_pool(pool), world.admin).check("PoolAdded", pool=pool)
-        assert world.read(world.registry.is_pool(pool))
+            self.add(world, world.stranger)
+        with reverts("NotRegistry"):
+            self.add(world, deploy(world.chain).allocator.address)
+        assert not world.read(world.registry.is_pool(world.stranger))
+
+    def test_adding_a_pool_again_changes_nothing(self, world):
+        world.offer()
+        self.add(world, world.allocator.address).check("PoolAdded", pool=world.allocator.address)
+        assert shrink_to(world, 1).value == 1
+
+    def test_the_number_of_pools_is_bounded(self, world):
+        pools = [world.chain.deploy(fixture_artifact("BarePool"), world.queue.address).address for _ in range(256)]
+        for pool in pools[:-1]:
+            self.add(world, pool)
+        with reverts("OutOfRange", name="pools", max=256):
+            self.add(world, pools[-1])
+        assert world.read(world.registry.is_pool(pools[-2]))
+
+    def test_a_pool_cannot_touch_anothers_offers(self, world):
+        other = world.chain.deploy(fixture_artifact("BarePool"), world.queue.address)
+        self.add(world, other.address)
+        with reverts("NotYourOffer"):
+            world.send(other.take_node(world.registry.address, world.offer()), world.stranger)
+        with reverts("NotYourOffer"):
+            world.send(world.registry.take_node(99), world.stranger)
+
+    def test_a_replaced_keeper_is_shut_out_of_every_pool_at_once(self):
+        world = deploy(models=("small", "large"), scaling={"min_nodes": 1})
+        world.offer(capacity=4)
+        world.send(world.registry.set_keeper(world.client), world.provider)
+        pools = world.deployment.pools
+        world.send(world.registry.list_offer(pools[1].allocator.address, world.listing()), world.provider)
+        for pool in pools:
+            world.pay(pool.allocator.fund(USD), USD, world.admin)
+            world.send(pool.allocator.rebalance(), world.stranger)
+            world.send(pool.queue.deliver(1, []), world.client)
+        world.send(world.registry.set_keeper(world.stranger), world.provider)
+        for pool in pools:
+            with reverts("NotKeeper"):
+                world.send(pool.queue.deliver(1, []), world.client)
+            world.send(pool.queue.deliver(1, []), world.stranger)
 
 
 class TestRanking:
@@ -223,6 +262,14 @@ class TestCoolDown:
         world.skip(DAY)
         release(world, leases)
         assert self.fail_once(world) == 300
+
+    def test_leases_that_fail_in_one_outage_count_once(self, world):
+        update(world, 1, capacity=10)
+        world.stake(world.provider, 9 * STAKE)
+        world.configure("scaling", min_nodes=10)
+        world.settle_fleet()
+        world.skip(DAY)
+        world.rebalance().check("OfferCooling", until=world.now + 300)
 
     def test_changing_the_offer_does_not_end_it(self, world):
         world.send(world.allocator.decline(*world.settle_fleet()), world.provider)

@@ -141,7 +141,7 @@ class TestBudget:
         world.starting_leases(1, price=PRICE)
         assert purse(world).allowance == 2 * USD - OPENING_RENT
         world.skip(1000)
-        assert purse(world).allowance == 2 * USD - OPENING_RENT + 1000 * 100
+        assert purse(world)[:2] == (2 * USD - OPENING_RENT + 1000 * 100, world.now)
         world.skip(DAY)
         assert purse(world).allowance == 2 * USD
 
@@ -173,9 +173,7 @@ class TestBudget:
         world.offer(price=PRICE, capacity=5)
         receipt = shrink_to(world, 5)
         assert receipt.value == leases
-        assert (
-            receipt.one("ScaleSignal")["decision"][-2:] == world.decision()[-2:] == (5 - leases, Cause.BUDGET)
-        )
+        assert receipt.one("ScaleSignal")["decision"][-2:] == world.decision()[-2:] == (5 - leases, Cause.BUDGET)
 
     def test_fees_are_spent_after_the_bucket_and_beyond_it(self, world):
         world.configure("budget", per_day=0, cap=1000)
@@ -248,6 +246,17 @@ class TestRunningDry:
         world.fund("$10")
         world.rebalance().one("LeaseOpened")
 
+    def test_leases_renew_in_the_order_given_for_as_long_as_the_money_lasts(self):
+        world = deploy(funds=3 * OPENING_RENT + 100 * SECOND)
+        first, second, third = world.active_leases(3, price=PRICE)
+        earn_fees(world, 100 * SECOND)
+        keep_alive(world, 900)
+        world.skip(100)
+        world.attest([third, first, second]).check("LeaseDraining", lease=second)
+        assert [world.lease(lease).used_fees for lease in (third, first, second)] == [False, True, False]
+        assert world.lease(second).attested_at == world.now
+        assert (purse(world).deposit, purse(world).fees) == (0, 0)
+
     def test_a_longer_term_that_cannot_be_paid_promises_only_the_reserved_rent(self):
         world = deploy(funds=OPENING_RENT)
         (lease,) = world.starting_leases(1, price=PRICE)
@@ -266,6 +275,38 @@ class TestRunningDry:
         assert (world.state(lease), purse(world).fees) == (State.ACTIVE, 0)
 
 
+class TestCollectingFees:
+    """Moving fees costs gas, so a call does it only if it could run short without them."""
+
+    def collects(self, world, action, spendable):
+        with world.chain.isolated():
+            world.configure("budget", cap=spendable)
+            return bool(action().named("FeesCollected"))
+
+    @pytest.fixture
+    def world(self):
+        world = deploy(leasing={"max_price_per_hour": PRICE})
+        lease, _ = world.active_leases(2, price=PRICE)
+        world.submit()
+        world.deliver(lease, world.claim(lease))
+        return world
+
+    def test_attesting_allows_for_a_term_of_each_lease_at_the_highest_ceiling_so_far(self, world):
+        world.configure("leasing", max_price_per_hour=1)
+        most = 2 * (600 * SECOND + 1)
+        assert [self.collects(world, lambda: world.attest([1, 2]), most - short) for short in (0, 1)] == [False, True]
+
+    def test_rebalancing_allows_for_the_dearest_leases_that_it_could_open(self, world):
+        world.configure("scaling", min_nodes=3)
+        most = 8 * (900 + HOUR) * SECOND
+        assert [self.collects(world, world.rebalance, most - short) for short in (0, 1)] == [False, True]
+
+    def test_fees_that_wait_in_the_queue_open_a_lease(self, world):
+        world.configure("budget", cap=OPENING_RENT - FEE // 2)
+        world.starting_leases(1, price=PRICE)
+        assert (purse(world).allowance, purse(world).fees) == (0, 0)
+
+
 class TestTreasury:
     @pytest.fixture
     def world(self, each_world):
@@ -280,15 +321,14 @@ class TestTreasury:
         assert purse(world).deposit == 1000 * USD - OPENING_RENT + 7
         assert world.wallet(world.allocator) == 1000 * USD + 7
 
-    @pytest.mark.parametrize("function", ["collect_fees", "rebalance"])
-    def test_fees_move_over_from_the_queue_once(self, world, function):
+    def test_fees_move_over_from_the_queue_once(self, world):
         earn_fees(world, 9)
-        call = getattr(world.allocator, function)()
+        call = world.allocator.collect_fees()
         assert (purse(world).fees, world.read(world.queue.unswept_fees())) == (FEE + 9, FEE)
         world.send(call, world.stranger).check("FeesCollected", amount=FEE)
         assert (purse(world).fees, world.read(world.queue.unswept_fees())) == (FEE + 9, 0)
         assert world.wallet(world.allocator) == 1000 * USD + FEE + 9
-        assert {event.name for event in world.send(call, world.stranger).events} <= {"ScaleSignal"}
+        assert world.send(call, world.stranger).events == []
 
     def test_the_admin_takes_the_deposit_then_the_fees_but_no_reserved_rent(self, world):
         def withdraw(amount, to=world.stranger):

@@ -84,7 +84,7 @@ class TestDelivering:
         lease, request = world.active_lease(), world.submit()
         receipt = world.send(world.queue.claim(lease, 1, 0), world.provider)
         receipt.check("Claimed", lease=lease, grants=receipt.value)
-        assert receipt.value == [(request, world.ticket(request)[1].expiry)]
+        assert receipt.value == [(request, world.now + 5 * MINUTE)]
 
         receipt = world.deliver(lease, [request])
         receipt.check("Ended", id=request, lease=lease, outcome=Outcome.DELIVERED, output=OUTPUT)
@@ -100,6 +100,13 @@ class TestDelivering:
         assert owed(world, world.queue, world.client) == REFUND
         assert (owed(world, world.queue), treasury_share(world)) == (137, BOOKING - 137)
         assert [world.submit()] == world.claim(lease)
+
+    def test_a_fee_too_small_to_split_goes_to_the_treasury(self, world):
+        world.configure("terms", base_price=0)
+        lease = world.active_lease()
+        world.submit(units=1)
+        world.deliver(lease, world.claim(lease))
+        assert (owed(world, world.queue), treasury_share(world)) == (0, 1)
 
     def test_a_request_keeps_the_terms_that_it_paid(self, world):
         lease = world.active_lease()
@@ -117,6 +124,18 @@ class TestDelivering:
         receipt = world.send(world.queue.deliver_and_claim(lease, deliveries, 9, 0), world.provider)
         assert (ended(receipt), [grant.id for grant in receipt.value]) == ([1, 2, 3], [5, 6, 7])
         assert (owed(world, world.queue), treasury_share(world)) == (3 * FEE // 2, 3 * FEE // 2)
+
+    def test_one_transaction_serves_many_leases(self, world):
+        leases = world.active_leases(2)
+        submit_many(world, 3)
+        calls = [world.queue.deliver_and_claim(lease, [], 2, 0).data for lease in leases]
+        world.send(world.queue.multicall(calls), world.provider)
+        assert [world.read(world.queue.held_claims(lease)) for lease in leases] == [2, 1]
+
+    def test_multicall_cannot_spend_one_payment_twice(self, world):
+        call = world.queue.multicall([world.queue.submit(INPUT, 1000, FEE).data] * 2)
+        with reverts("Reverted"):
+            world.send(call.paying(FEE), world.client)
 
     def test_a_lease_that_has_ended_is_still_paid_for_what_it_holds(self, world):
         lease = world.active_lease()
@@ -245,6 +264,14 @@ class TestRing:
         assert world.claim(lease, most=3) == [retrying, waiting, 4]
         world.deliver(lease, [held, retrying, waiting])
         assert owed(world, world.queue) == (3 * BASE_FEE + 3000) // 2
+
+    def test_a_long_request_keeps_its_time_limit_when_it_is_moved(self, world):
+        lease, request = world.active_lease(), world.submit(units=5000)
+        submit_many(world, RING)
+        assert not any(world.ticket(request)[1])
+        world.claim(lease, most=1)
+        assert world.ticket(request)[1] == (request, lease, world.now + 600, 1, 0)
+        assert world.read(world.queue.output_root(request)) == bytes(32)
 
     def test_every_request_of_a_long_backlog_is_served_in_order_or_refunded(self, world):
         dead = submit_many(world, RING + 10)

@@ -117,6 +117,32 @@ def test_retries_count_as_backlog_until_they_are_claimed(world, lease):
     assert (backlog(world).waiting, backlog(world).waiting_chunks) == (0, 0)
 
 
+def test_a_dead_retry_rents_no_node(world, lease, ticket):
+    world.claim(lease, most=1)
+    lapse(world, [ticket])
+    world.configure("scaling", min_nodes=0)
+    world.chain.warp(world.ticket(ticket)[0].deadline + 1)
+    assert world.decision().target == 0
+
+
+def test_only_the_newest_retries_are_checked_against_their_deadlines(world):
+    lease = world.active_lease(slots=20)
+    submit_many(world, 35)
+    lapse(world, world.claim(lease))
+    world.skip(HOUR)
+    assert backlog(world).waiting == 35 - 32
+
+
+@pytest.mark.parametrize(("units", "seconds"), [(4096, 300), (4097, 300 + 246), (131_072, 300 + 7865)])
+def test_a_long_request_gets_time_for_its_units_on_every_attempt(world, lease, units, seconds):
+    world.configure("intake", request_lifetime=DAY)
+    request = world.submit(units)
+    for _ in range(2):
+        world.claim(lease)
+        assert world.ticket(request)[1].expiry == world.now + seconds
+        lapse(world, [request])
+
+
 def test_refunding_some_retries_loses_none_of_the_others(world, lease):
     old = submit_many(world, 3)
     keep_alive(world, 30 * MINUTE)
@@ -141,9 +167,7 @@ def test_dead_retries_are_passed_in_bounded_steps_that_let_no_batch_ahead(world,
     lapse(world, [young, *old])
     keep_alive(world, 10 * MINUTE)
     job = world.submit_job(1)
-    assert [world.claim(lease) for _ in range(empty_claims + 1)] == [[]] * empty_claims + [
-        [young, chunk(job, 0)]
-    ]
+    assert [world.claim(lease) for _ in range(empty_claims + 1)] == [[]] * empty_claims + [[young, chunk(job, 0)]]
     assert world.expire(old).value == dead
 
 
@@ -158,9 +182,7 @@ def test_dead_chunks_are_passed_in_bounded_steps_too(world, lease, dead, empty_c
     assert world.expire(chunks).value == dead
 
 
-@pytest.mark.parametrize(
-    ("inputs", "units", "seconds"), [(1, 1, 301), (64, 1000, 300 + 64 * 60), (64, 131_072, DAY)]
-)
+@pytest.mark.parametrize(("inputs", "units", "seconds"), [(1, 1, 301), (64, 1000, 300 + 64 * 60), (64, 131_072, DAY)])
 def test_a_chunks_time_limit_grows_with_its_units_on_every_attempt(world, lease, inputs, units, seconds):
     ticket = chunk(world.submit_job(inputs, units, lifetime=7 * DAY), 0)
     for _ in range(2):

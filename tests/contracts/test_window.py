@@ -46,7 +46,7 @@ def test_demand_ages_out_with_no_transaction(world):
     assert window(world) == [(0, 0)] * 20
 
 
-@pytest.mark.parametrize("buckets", [1, 12, 96])
+@pytest.mark.parametrize("buckets", [2, 12, 96])
 def test_the_window_equals_a_plain_count_after_any_gap(buckets):
     world = deploy(window={"bucket_seconds": 10, "bucket_count": buckets}, scaling={"rate_buckets": 1})
     counted = Counter()
@@ -81,6 +81,14 @@ def test_a_chain_whose_clock_starts_near_zero_works(now):
     assert window(world) == [(1, 1000)] + [(0, 0)] * 19
     assert forecast(world) == (0, 0)
     assert world.decision().target == 1
+
+
+def test_such_a_chain_has_a_profile_from_its_third_day():
+    world = deploy(RevmChain(1), scaling={"lead_seconds": 0})
+    for day in (1, 2):
+        world.report_demand(7, 9)
+        world.chain.warp(day * DAY)
+    assert forecast(world) == (7, 9)
 
 
 def report_at(world, seconds, requests, units=0):

@@ -22,6 +22,12 @@ _IMPORT = re.compile(r'^import\b[^"]*"([^"]+)"', re.MULTILINE)
 _swapped = {}
 
 
+class CompileError(Exception):
+    def __init__(self, errors):
+        super().__init__("\n".join(error["formattedMessage"] for error in errors))
+        self.errors = errors
+
+
 def gather_sources(names):
     """The text of each file, named from the project's root, and of all that they import."""
     sources, pending = {}, list(names)
@@ -45,17 +51,13 @@ def run_solc(sources, settings):
     with FileLock(CACHE / f"{key}.lock"):
         if not cached.exists():
             command = ["node", ROOT / "toolchain" / "solc.js", "--standard-json"]
-            output = subprocess.run(
-                command, input=request.encode(), stdout=subprocess.PIPE, check=True
-            ).stdout
+            output = subprocess.run(command, input=request.encode(), stdout=subprocess.PIPE, check=True).stdout
             partial = cached.with_suffix(".partial")
             partial.write_bytes(output)
             partial.replace(cached)
     output = json.loads(cached.read_bytes())
-    if errors := [
-        error["formattedMessage"] for error in output.get("errors", []) if error["severity"] == "error"
-    ]:
-        raise RuntimeError("\n".join(errors))
+    if errors := [error for error in output.get("errors", []) if error["severity"] == "error"]:
+        raise CompileError(errors)
     return output
 
 
@@ -65,9 +67,7 @@ def compile_solidity(path):
     name = (ROOT / path).resolve().relative_to(ROOT).as_posix()
     selection = {name: {"*": ["abi", "evm.bytecode.object"]}}
     compiled = run_solc(gather_sources([name]), SETTINGS | {"outputSelection": selection})["contracts"][name]
-    return {
-        key: Artifact(key, item["abi"], item["evm"]["bytecode"]["object"]) for key, item in compiled.items()
-    }
+    return {key: Artifact(key, item["abi"], item["evm"]["bytecode"]["object"]) for key, item in compiled.items()}
 
 
 @cache

@@ -15,16 +15,21 @@ _NO_GAS_LIMIT = 2**32
 class RevmChain(Chain):
     """Fast, but `gas_used` is too low: pyrevm keeps storage warm from one transaction to the next."""
 
+    on_create = None
+    """Called with each new chain, so that a mutation run can reach those that tests make."""
+
     def __init__(self, now=START_TIME):
         super().__init__(now)
         config = CfgEnv(chain_id=CHAIN_ID, limit_contract_code_size=_NO_SIZE_LIMIT)
-        self._evm = EVM(env=Env(cfg=config), gas_limit=_NO_GAS_LIMIT, spec_id="CANCUN")
-        self._evm.set_balance(FAUCET, FAUCET_BALANCE)
+        self.evm = EVM(env=Env(cfg=config), gas_limit=_NO_GAS_LIMIT, spec_id="CANCUN")
+        self.evm.set_balance(FAUCET, FAUCET_BALANCE)
         self._set_time()
+        if RevmChain.on_create:
+            RevmChain.on_create(self)
 
     def send(self, call, sender, gas=GAS_LIMIT):
         returned, address = self._run(call, sender, gas)
-        result = self._evm.result
+        result = self.evm.result
         logs = [(log.address, *log.data) for log in result.logs]
         return Receipt(self, call, returned, result.gas_used, logs, address)
 
@@ -36,17 +41,17 @@ class RevmChain(Chain):
             self._restore(state)
 
     def balance(self, address):
-        return self._evm.get_balance(address)
+        return self.evm.get_balance(address)
 
     def nonce(self, address):
         """Only deployments count here."""
-        return self._evm.basic(address).nonce
+        return self.evm.basic(address).nonce
 
     def _run(self, call, sender, gas):
         try:
             if call.to is None:
-                return b"", checksummed(self._evm.deploy(sender, call.data, call.value, _NO_GAS_LIMIT))
-            return self._evm.message_call(sender, call.to, call.data, call.value, gas), None
+                return b"", checksummed(self.evm.deploy(sender, call.data, call.value, _NO_GAS_LIMIT))
+            return self.evm.message_call(sender, call.to, call.data, call.value, gas), None
         except RuntimeError as failure:
             # pyrevm gives a failure only as text.
             if revert := re.match(r"Revert .*output: 0x(\w*)", str(failure)):
@@ -55,13 +60,13 @@ class RevmChain(Chain):
                 raise Reverted("Halted", {"reason": str(failure)}) from None
             raise
         finally:
-            self._evm.reset_transient_storage()
+            self.evm.reset_transient_storage()
 
     def _set_time(self):
-        self._evm.set_block_env(BlockEnv(timestamp=self.now, prevrandao=bytes(32), excess_blob_gas=0))
+        self.evm.set_block_env(BlockEnv(timestamp=self.now, prevrandao=bytes(32), excess_blob_gas=0))
 
     def _snapshot(self):
-        return self._evm.snapshot()
+        return self.evm.snapshot()
 
     def _restore(self, state):
-        self._evm.revert(state)
+        self.evm.revert(state)

@@ -43,9 +43,7 @@ class World:
         self.channels = deployment.channels
         pool = deployment.pools[0]
         self.scaler, self.queue, self.allocator = pool.scaler, pool.queue, pool.allocator
-        pools = [
-            contract for each in deployment.pools for contract in (each.scaler, each.queue, each.allocator)
-        ]
+        pools = [contract for each in deployment.pools for contract in (each.scaler, each.queue, each.allocator)]
         for contract in (self.authority, self.registry, self.channels, *pools):
             chain.watch(contract)
         self.deployment_receipts = [chain.send(call, deployer) for call in plan.calls]
@@ -113,9 +111,7 @@ class World:
         }[section]
         found = self.read(getter())
         current = found if section in ("serving", "registry") else found[section == "budget"]
-        changes = {
-            key: value if key == "slash_recipient" else self.amount(value) for key, value in changes.items()
-        }
+        changes = {key: value if key == "slash_recipient" else self.amount(value) for key, value in changes.items()}
         extra = [changes.pop("price_per_million_gas", found[1])] if section == "terms" else []
         return self.send(setter(current._replace(**changes), *extra), self.admin)
 
@@ -209,9 +205,7 @@ class World:
     def submit_job(self, inputs, units=1000, lifetime=86400, client=None, root=INPUT):
         """Returns the job's id."""
         fee = self.read(self.queue.quote_job(inputs, units))
-        return self.pay(
-            self.queue.submit_job(root, inputs, units, lifetime, fee), fee, client or self.client
-        ).value
+        return self.pay(self.queue.submit_job(root, inputs, units, lifetime, fee), fee, client or self.client).value
 
     def claim(self, lease, most=256, most_chunks=256):
         """Returns the ids granted."""
