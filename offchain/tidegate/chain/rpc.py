@@ -120,10 +120,10 @@ class Chain:
 
 
 @asynccontextmanager
-async def connect(urls: str, deployment: Deployment | None = None) -> AsyncIterator[Chain]:
-    """Open one or more URLs, separated by commas. Refuses a chain that does not hold `deployment`."""
+async def connect(urls: str, deployment: Deployment | None = None, chain_id: int | None = None) -> AsyncIterator[Chain]:
+    """Open one or more URLs, separated by commas. Refuses a chain without `deployment`, or with another id."""
     timeout = min(max(5 * deployment.chain.block_seconds, 5), 30) if deployment else 30
-    endpoints = Endpoints(urls, timeout, deployment.chain_id if deployment else None)
+    endpoints = Endpoints(urls, timeout, deployment.chain_id if deployment else chain_id)
     # web3's own session opens a new connection for each request.
     async with aiohttp.ClientSession() as session:
         for endpoint in endpoints.all:

@@ -67,6 +67,7 @@ class Sender:
         self.patience = self._resend_seconds * (10 if unattended else 100)
         self._turn = asyncio.Lock()
         self._paying = asyncio.Lock()
+        self._polling, self._polled_at, self._polled = asyncio.Lock(), 0.0, ("", 0, 0)
         self._in_flight: set[int] = set()
         self._last_mined, self._last_mined_at = -1, 0.0
         self._filler = _Attempt({"nonce": -1})
@@ -119,31 +120,40 @@ class Sender:
 
     async def _await_receipt(self, call: Call, attempt: _Attempt) -> Any:
         started = sent = time.monotonic()
-        nonce_was_used = False
         confirmations = 0 if self._unattended else self.chain.profile.confirmations
+        confirmed_at, pause = 0, 0.0
         while (now := time.monotonic()) < started + self.patience:
             try:
-                if found := await self._receipt(attempt):
-                    sent, nonce_was_used = now, False
-                    if (
-                        not confirmations
-                        or (await self.chain.block()).number >= int(found["blockNumber"], 16) + confirmations
-                    ):
-                        return found
-                elif now > sent + self._resend_seconds:
-                    sent, mined = now, await self.chain.nonce(self.address, "latest")
-                    # Twice, a whole interval apart, so that an endpoint's lag can't be what hides the receipt.
-                    if nonce_was_used and mined > attempt.transaction["nonce"]:
-                        raise OutcomeUnknown(
-                            f"{call.label}: its nonce was used, but {attempt.hashes[-1]} has no receipt"
-                        )
-                    nonce_was_used = mined > attempt.transaction["nonce"]
-                    if not nonce_was_used:
+                head, mined = await self._progress(pause)
+                if mined <= attempt.transaction["nonce"]:
+                    confirmed_at = 0
+                    if now > sent + self._resend_seconds:
+                        sent = now
                         await self._unblock(mined, attempt)
+                elif head < confirmed_at:
+                    sent = now
+                elif found := await self._receipt(attempt):
+                    sent, confirmed_at = now, int(found["blockNumber"], 16) + confirmations
+                    if head >= confirmed_at or not confirmations:
+                        return found
+                # Only after a while, so that an endpoint's lag can't be what hides the receipt.
+                elif now > sent + 2 * self._resend_seconds:
+                    raise OutcomeUnknown(f"{call.label}: its nonce was used, but {attempt.hashes[-1]} has no receipt")
             except (RpcError, RpcUnreachable) as error:
                 log.warning("waiting for %s: %s", call.label, error)
-            await asyncio.sleep(min(0.01 + (now - started) / 2, self.chain.profile.poll_seconds))
+            await asyncio.sleep(pause := min(0.01 + (now - started) / 2, self.chain.profile.poll_seconds))
         raise OutcomeUnknown(f"{call.label} is not confirmed after {self.patience:.0f} s; look up {attempt.hashes[-1]}")
+
+    async def _progress(self, max_age: float) -> tuple[int, int]:
+        """The head and the account's mined nonce. All waiting transactions share one poll."""
+        asked_at = time.monotonic()
+        async with self._polling:
+            if self._polled_at <= asked_at - max_age:
+                polling_at, head = time.monotonic(), await self.chain.block()
+                if head.hash != self._polled[0]:
+                    self._polled = (head.hash, head.number, await self.chain.nonce(self.address, hex(head.number)))
+                self._polled_at = polling_at
+        return self._polled[1:]
 
     async def _receipt(self, attempt: _Attempt) -> Any:
         for transaction_hash in reversed(attempt.hashes):

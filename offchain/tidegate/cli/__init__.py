@@ -2,10 +2,12 @@
 
 import click
 
-from tidegate.cli import keys, local, pool, programs, requests
+from tidegate.cli import batch, keys, local, pool, programs, requests
 
 
-@click.group(commands=[*programs.COMMANDS, *local.COMMANDS, *pool.COMMANDS, *requests.COMMANDS, *keys.COMMANDS])
+@click.group(
+    commands=[*programs.COMMANDS, *local.COMMANDS, *pool.COMMANDS, *requests.COMMANDS, *batch.COMMANDS, *keys.COMMANDS]
+)
 @click.version_option(package_name="tidegate")
 def main() -> None:
     """Autoscaling for decentralized AI inference, decided on an EVM chain."""

@@ -4,11 +4,11 @@ import json
 
 import click
 
-from tidegate.cli.session import Session, model_option, with_session, yes_option
+from tidegate.cli.session import Session, json_option, model_option, with_session, yes_option
 
 
 @click.command()
-@click.option("--json", "as_json", is_flag=True)
+@json_option
 @model_option
 @with_session
 async def status(session: Session, as_json: bool, model: str | None) -> None:

@@ -13,13 +13,10 @@ from tidegate.cli.session import Session, model_option, with_session, yes_option
 @with_session
 async def ask(session: Session, prompt: str, max_tokens: int, model: str | None, yes: bool) -> None:
     """Pay for a private request on chain, and print its answer."""
-    import aiohttp
-
-    from tidegate.client import AsyncClient, Inference
+    from tidegate.client import Inference
 
     request = Inference.chat(prompt, max_tokens)
-    async with aiohttp.ClientSession() as http:
-        client = AsyncClient(session.sender, session.deployment, http, model)
+    async with session.client(model) as client:
         session.confirm("Pay", await client.quote(request.units()), yes)
         number = await client.submit(request)
         click.echo(f"Request {number} is waiting for a node.", err=True)

@@ -2,7 +2,8 @@
 
 import functools
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from tidegate.chain.rpc import Chain
     from tidegate.chain.sender import Sender
     from tidegate.chain.signer import Signer
+    from tidegate.client import AsyncClient
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -31,6 +33,7 @@ deployment_option = click.option(
     help="The file that `ape run deploy` wrote.",
 )
 model_option = click.option("--model", help="Which pool, if the deployment has several.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 yes_option = click.option("--yes", is_flag=True, help="Spend without asking.")
 
 
@@ -65,6 +68,15 @@ class Session:
         from tidegate.chain.sender import Sender
 
         return Sender(self.chain, self.signer, unattended=True)
+
+    @asynccontextmanager
+    async def client(self, model: str | None) -> AsyncIterator["AsyncClient"]:
+        import aiohttp
+
+        from tidegate.client import AsyncClient
+
+        async with aiohttp.ClientSession() as http:
+            yield AsyncClient(self.sender, self.deployment, http, model)
 
     def confirm(self, action: str, amount: int, yes: bool) -> None:
         if not yes:

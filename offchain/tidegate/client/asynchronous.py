@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import os
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any, Self
 
@@ -108,11 +108,16 @@ class AsyncClient:
             await self._sender.send(call)
         return int(due)
 
-    async def submit_job(self, inputs: Sequence[str | Inference], lifetime: int | None = None) -> int:
+    async def submit_job(
+        self, inputs: Sequence[str | Inference], lifetime: int | None = None, labels: Sequence[str] = ()
+    ) -> int:
         """Pay for a private batch job and return its id. Each input pays for as many units as the largest needs.
-        `lifetime` is the seconds until its deadline: a day, or as near to that as the pool allows."""
+        `lifetime` is the seconds until its deadline: a day, or as near to that as the pool allows. `labels`
+        name the inputs for `job_labels`; no provider sees them."""
         if not 0 < len(inputs) <= MAX_JOB_INPUTS or isinstance(inputs, str):
             raise BadRequest(f"a job is a list of 1 to {MAX_JOB_INPUTS:,} inputs")
+        if labels and len(labels) != len(inputs):
+            raise BadRequest("give one label for each input, or none")
         requests = [_as_request(entry, None) for entry in inputs]
         intake, _ = await self._chain.read(self._queue.get_intake())
         if lifetime is None:
@@ -121,29 +126,43 @@ class AsyncClient:
         root, units = commit(items, in_job=True), max(request.units() for request in requests)
         if largest_chunk(items, intake.chunk_size) > MAX_TRANSFER_BYTES:
             raise BadRequest(f"{intake.chunk_size} inputs in a row may take at most {MAX_TRANSFER_BYTES:,} bytes")
-        fee = await self._chain.read(self._queue.quote_job(len(items), units))
+        fee = await self.quote_job(len(items), units)
         await self._payloads.store_inputs(root, items)
+        if labels:
+            await self._payloads.store_labels(root, labels)
         receipt = await self._pay(self._queue.submit_job(root, len(items), units, lifetime, fee), fee)
         return int(receipt.events(self._queue, "JobSubmitted")[0]["job"])
 
     async def job_status(self, job: int) -> JobStatus:
-        record = await self._job(job)
-        return JobStatus(record.inputs, record.served, record.refunded, record.deadline)
+        return JobStatus.of(job, await self._chain.read(self._queue.get_job(job)))
 
-    async def cancel_job(self, job: int) -> None:
-        """Refund the inputs that no lease has claimed. Those that are being served still finish."""
-        await self._job(job)
-        await self._sender.send(self._queue.close_job(job))
+    async def job_labels(self, job: int) -> list[str]:
+        """The labels that `submit_job` was given, or else the inputs' numbers."""
+        record = await self._own_job(job)
+        labels: list[str] = await retrying(GatewayDown)(self._payloads.fetch_labels, record.input_root, record.inputs)
+        return labels or [str(index) for index in range(record.inputs)]
 
-    async def job_results(self, job: int, wait: bool = True) -> list[JobItem]:
+    async def cancel_job(self, job: int) -> int:
+        """Refund the inputs that no lease has claimed, and return their number. Those being served still finish."""
+        record = await self._own_job(job)
+        if not record.unclaimed and record.deadline <= (await self._chain.block()).timestamp:
+            return 0
+        receipt = await self._sender.send(self._queue.close_job(job))
+        return int(receipt.events(self._queue, "JobClosed")[0]["refunded_inputs"])
+
+    async def job_results(
+        self, job: int, wait: bool = True, progress: Callable[[JobStatus], None] = lambda _: None
+    ) -> list[JobItem]:
         """Every input's end, in order and checked against the chain. Without `wait`, only those that have ended."""
+        await self._own_job(job)
         submitted = await self._find("JobSubmitted", job, "job")
         size, inputs = submitted["chunk_size"], submitted["inputs"]
         chunks = [chunk_id(job, index) for index in range(-(-inputs // size))]
         for pause in _pauses():
             head = await self._chain.block()
             record = await self._chain.read(self._queue.get_job(job), head.number)
-            if not wait or record.served + record.refunded == inputs:
+            progress(status := JobStatus.of(job, record))
+            if status.done or not wait:
                 break
             if head.timestamp > record.deadline:
                 await self._refund_job(job, record, chunks, submitted.block)
@@ -163,6 +182,9 @@ class AsyncClient:
     async def quote(self, units: int) -> int:
         """The fee of a private interactive request, in the currency's smallest unit."""
         return int(await self._chain.read(self._queue.quote(units)))
+
+    async def quote_job(self, inputs: int, units: int) -> int:
+        return int(await self._chain.read(self._queue.quote_job(inputs, units)))
 
     async def balance(self) -> int:
         """Prepayments and refunds that the queue holds for this account."""
@@ -224,10 +246,12 @@ class AsyncClient:
                         return message
         return ""
 
-    async def _job(self, job: int) -> Any:
+    async def _own_job(self, job: int) -> Any:
         record = await self._chain.read(self._queue.get_job(job))
         if not record.inputs:
             raise TidegateError(f"this pool has no job {job}")
+        if record.payer != self.address:
+            raise TidegateError(f"job {job} is {record.payer}'s, and only that account can read or cancel it")
         return record
 
     async def _events(self, name: str, ids: Sequence[int], first: int, last: int) -> list[Event]:

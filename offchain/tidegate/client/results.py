@@ -1,12 +1,12 @@
 """What a client gets back."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from tidegate.chain.enums import Outcome
 from tidegate.errors import TidegateError
 
-_EXPLANATIONS = {
+EXPLANATIONS = {
     Outcome.REFUSED: "the model refused it",
     Outcome.UNAVAILABLE: "its node could not fetch the input or store the answer",
     Outcome.EXPIRED: "no node answered before its deadline",
@@ -27,7 +27,7 @@ class NotAnswered(TidegateError):
 
     def __init__(self, request: int, outcome: Outcome, detail: str = "") -> None:
         self.id, self.outcome = request, outcome
-        super().__init__(f"request {request} was refunded: {_EXPLANATIONS[outcome]}{detail and ': '}{detail}")
+        super().__init__(f"request {request} was refunded: {EXPLANATIONS[outcome]}{detail and ': '}{detail}")
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,13 @@ class JobStatus:
     served: int
     refunded: int
     deadline: int
+
+    @classmethod
+    def of(cls, job: int, record: Any) -> Self:
+        """From an `IRequestQueue.Job`."""
+        if not record.inputs:
+            raise TidegateError(f"this pool has no job {job}")
+        return cls(record.inputs, record.served, record.refunded, record.deadline)
 
     @property
     def done(self) -> bool:

@@ -25,7 +25,7 @@ from tidegate.settings import Settings
 WAVE = (1, 2, 4, 6, 6, 6, 6, 6, 6, 6, 6, 6, 4, 2, 1)
 """Interactive requests in each second."""
 KILL_AFTER_SECONDS = 7
-BATCH_INPUTS = 320
+BATCH_INPUTS = 256
 TOKENS, SECONDS_PER_TOKEN = 10, 0.05
 GIVE_UP_SECONDS = 180
 

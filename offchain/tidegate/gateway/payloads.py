@@ -15,6 +15,7 @@ from tidegate.web.serving import ApiError
 from tidegate.web.tokens import authenticate
 
 LONGEST_CLAIM_SECONDS = 86400
+_EVERY_INDEX = range(2**24)
 
 
 class PayloadRoutes:
@@ -33,7 +34,8 @@ class PayloadRoutes:
         root = f"/payloads/{self._view.pool.queue_address}"
         ticket, commitment = r"/tickets/{ticket:\d{1,25}}", "{commitment:[0-9a-f]{64}}"
         return [
-            web.put(f"{root}/inputs/{commitment}", self._put_inputs),
+            web.put(f"{root}/inputs/{{name:[0-9a-f]{{64}}(/labels)?}}", self._put_inputs),
+            web.get(f"{root}/inputs/{{name:[0-9a-f]{{64}}/labels}}", self._get_labels),
             web.get(f"{root}{ticket}/inputs", self._get_inputs),
             web.put(f"{root}{ticket}/answers/{commitment}", self._put_answers),
             web.get(f"{root}{ticket}/answers/{commitment}", self._get_answers),
@@ -42,10 +44,14 @@ class PayloadRoutes:
     async def _put_inputs(self, request: web.Request) -> web.Response:
         payer = authenticate(request, self._audiences)
         # Keys are free, so without this anyone could fill the space for uploads from endless accounts.
-        if not await self._view.chain.balance(payer):
+        if not self._store.has_paid(self._view.pool.queue_address, payer) and not await self._view.chain.balance(payer):
             raise ApiError(402, f"{payer} has no coin for gas, so it could not submit this")
-        self._store.put(self._key(payer, request.match_info["commitment"]), await _items(request))
+        self._store.put(self._key(payer, request.match_info["name"]), await _items(request))
         return web.json_response({})
+
+    async def _get_labels(self, request: web.Request) -> web.Response:
+        key = self._key(authenticate(request, self._audiences), request.match_info["name"])
+        return _reply(self._store.get(key, _EVERY_INDEX))
 
     async def _get_inputs(self, request: web.Request) -> web.Response:
         ticket = await self._held_ticket(request)
@@ -61,29 +67,39 @@ class PayloadRoutes:
 
     async def _get_answers(self, request: web.Request) -> web.Response:
         name = f"{int(request.match_info['ticket'])}/{request.match_info['commitment']}"
-        return _reply(self._store.get(self._key(authenticate(request, self._audiences), name), range(2**24)))
+        return _reply(self._store.get(self._key(authenticate(request, self._audiences), name), _EVERY_INDEX))
 
     async def _held_ticket(self, request: web.Request) -> Ticket:
-        caller, view = authenticate(request, self._audiences), self._view
-        ticket_id = int(request.match_info["ticket"])
-        # The keeper has usually seen its claim before we have.
-        await view.refresh()
-        ticket = view.book.tickets.get(ticket_id)
-        lease = view.leases.get(ticket.lease) if ticket else None
-        if ticket and lease:
-            provider = (await view.offer(lease.offer)).provider
-            if caller == provider or await view.chain.read(view.deployment.registry.acts_for(caller, provider)):
-                return ticket
+        caller, ticket_id = authenticate(request, self._audiences), int(request.match_info["ticket"])
+        if ticket := await self._if_held(caller, ticket_id):
+            return ticket
+        # The keeper may have seen its claim before we have.
+        await self._view.refresh()
+        if ticket := await self._if_held(caller, ticket_id):
+            return ticket
         raise ApiError(409, f"no lease of {caller} holds ticket {ticket_id}")
 
+    async def _if_held(self, caller: str, ticket_id: int) -> Ticket | None:
+        view = self._view
+        ticket = view.book.tickets.get(ticket_id)
+        if ticket is None or (lease := view.leases.get(ticket.lease)) is None:
+            return None
+        provider = (await view.offer(lease.offer)).provider
+        if caller == provider or caller == (await view.recent(view.deployment.registry.get_provider(provider))).keeper:
+            return ticket
+        return None
+
     def _keep_what_was_paid_for(self, events: list[Event]) -> None:
-        inputs = {"Submitted": "input", "JobSubmitted": "input_root"}
-        horizon = LONGEST_CLAIM_SECONDS - self._view.now()
-        self._store.mark_paid(
-            (self._key(event["payer"], event[inputs[event.name]].hex()), event["deadline"] + horizon)
-            for event in events
-            if event.name in inputs
-        )
+        kept = []
+        for event in events:
+            if event.name in ("Submitted", "JobSubmitted"):
+                name = event["input" if event.name == "Submitted" else "input_root"].hex()
+                seconds = event["deadline"] + LONGEST_CLAIM_SECONDS - self._view.now()
+                kept.append((self._key(event["payer"], name), seconds))
+                if event.name == "JobSubmitted":
+                    kept.append((self._key(event["payer"], f"{name}/labels"), seconds + self._answer_seconds))
+        if kept:
+            self._store.mark_paid(kept)
 
     def _key(self, payer: str, name: str) -> BundleKey:
         return BundleKey(self._view.pool.queue_address, payer, name)

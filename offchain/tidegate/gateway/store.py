@@ -60,6 +60,10 @@ class PayloadStore:
         )
         return [sealed for (sealed,) in rows]
 
+    def has_paid(self, queue: str, payer: str) -> bool:
+        query = "SELECT 1 FROM bundles WHERE queue = ? AND payer = ? AND paid LIMIT 1"
+        return self._database.execute(query, (queue, payer)).fetchone() is not None
+
     def mark_paid(self, bundles: Iterable[tuple[BundleKey, float]]) -> None:
         """Keep each bundle for at least so many seconds more."""
         with self._database as database:

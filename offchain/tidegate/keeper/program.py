@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, closing
 
 import aiohttp
 
@@ -15,7 +15,7 @@ from tidegate.errors import TidegateError
 from tidegate.keeper.config import KeeperConfig
 from tidegate.keeper.fleet import Fleet
 from tidegate.keeper.front import Front
-from tidegate.keeper.serving import LeaseServer
+from tidegate.keeper.serving import Server
 from tidegate.keeper.work import Worker
 from tidegate.payloads.remote import PayloadClient
 from tidegate.retrying import repeat
@@ -48,25 +48,36 @@ async def run_keeper(sender: Sender, deployment: Deployment, config: KeeperConfi
             stack.push_async_callback(fleet.stop_all)
         log.info("keeping %s's leases for %s, on %s:%d", provider, pool.model, config.host, config.port)
 
-        servers: dict[int, tuple[LeaseServer, asyncio.Task[None]]] = {}
-        new_block = asyncio.Event()
-        group = await stack.enter_async_context(asyncio.TaskGroup())
+        server, new_block = stack.enter_context(closing(Server(fleet, worker))), asyncio.Event()
 
-        def wake_all(_: object) -> None:
+        def on_block(_: object) -> None:
             new_block.set()
-            for server, _ in servers.values():
-                server.wake.set()
+            server.follow_chain()
+            server.wake.set()
 
-        async def reconcile() -> None:
-            await fleet.reconcile()
-            for lease_id in [i for i, (server, _) in servers.items() if fleet.nodes.get(i) is not server.node]:
-                servers.pop(lease_id)[1].cancel()
-            for lease_id in fleet.nodes.keys() - servers.keys():
-                server = LeaseServer(lease_id, fleet.nodes[lease_id], view, sender, worker)
-                servers[lease_id] = (server, group.create_task(server.run(0.25)))
+        view.listeners.append(on_block)
+        poll_seconds = view.chain.profile.poll_seconds
+        # Not in a task group: these must outlive this task's cancellation for as long as it drains.
+        loops = asyncio.gather(
+            repeat("reading the chain", view.refresh, poll_seconds),
+            repeat("reconciling", fleet.reconcile, 2 * poll_seconds, new_block),
+            repeat("changing leases", fleet.send_lease_changes, poll_seconds),
+            repeat("serving", server.step, poll_seconds, server.wake),
+            repeat("upkeep", lambda: upkeep(view, sender), config.upkeep_seconds),
+        )
+        try:
+            await asyncio.shield(loops)
+        finally:
+            await _drain(server, config.drain_seconds)
+            loops.cancel()
+            await asyncio.wait([loops])
 
-        view.listeners.append(wake_all)
-        group.create_task(repeat("reading the chain", view.refresh, 0.25))
-        group.create_task(repeat("reconciling", reconcile, 0.25, new_block))
-        group.create_task(repeat("changing leases", fleet.send_lease_changes, 0.25))
-        group.create_task(repeat("upkeep", lambda: upkeep(view, sender), config.upkeep_seconds))
+
+async def _drain(server: Server, seconds: float) -> None:
+    server.claiming = False
+    for tick in range(int(seconds * 10)):
+        if not server.is_busy():
+            return
+        if tick == 0:
+            log.info("finishing the requests in hand, for up to %d s", seconds)
+        await asyncio.sleep(0.1)

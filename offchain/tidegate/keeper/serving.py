@@ -1,108 +1,167 @@
-"""The serving loop: claims work for one lease, runs it and delivers it."""
+"""The serving loop: claims work for all of a keeper's leases, runs it and delivers it."""
 
 import asyncio
 import logging
+from collections import defaultdict
+from collections.abc import Awaitable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+from tidegate.chain.abi import Call
 from tidegate.chain.enums import State
-from tidegate.chain.sender import Sender
-from tidegate.chain.tickets import job_of
-from tidegate.chain.view import PoolView
-from tidegate.keeper.node import RunningNode
+from tidegate.chain.sender import Receipt
+from tidegate.chain.tickets import Ticket, job_of
+from tidegate.keeper.appetite import Appetite, holding_limits, share_out
+from tidegate.keeper.fleet import Fleet
 from tidegate.keeper.work import Result, Worker
-from tidegate.retrying import repeat
 from tidegate.scheduling import Lane
 
 log = logging.getLogger(__name__)
 
-MAX_PER_TRANSACTION = 64
+TICKETS_PER_TRANSACTION = 160
+"""Deliveries plus claims. The dearest kind, a chunk, takes about 45,000 gas."""
 GAS_PER_CLAIM = 35_000
-"""Spare gas, since more work may be waiting when the transaction lands than when it was estimated."""
+"""Spare gas, since a claim may get a dearer ticket than the one it was estimated with."""
+
+
+class WorkKey(NamedTuple):
+    """Holds the input as well, since after a reorganisation an id may stand for another request."""
+
+    lease: int
+    ticket: int
+    payer: str
+    input: bytes
 
 
 @dataclass
-class LeaseServer:
-    """What it runs follows from what the chain says the lease holds, so a restart or a lost receipt loses nothing."""
+class Server:
+    """What it runs follows from what the chain says its leases hold, so a restart or a lost receipt loses nothing."""
 
-    lease_id: int
-    node: RunningNode
-    view: PoolView
-    sender: Sender
+    fleet: Fleet
     worker: Worker
     wake: asyncio.Event = field(default_factory=asyncio.Event)
-    _work: dict[int, asyncio.Task[Result]] = field(default_factory=dict)
+    claiming: bool = True
+    _work: dict[WorkKey, asyncio.Task[Result]] = field(default_factory=dict)
+    _failing: set[WorkKey] = field(default_factory=set)
 
-    async def run(self, poll_seconds: float) -> None:
-        try:
-            await repeat(f"serving lease {self.lease_id}", self._step, poll_seconds, self.wake)
-        finally:
-            for task in self._work.values():
-                task.cancel()
-
-    async def _step(self) -> None:
-        results = self._follow_chain()
-        held, queue = self.view.book.held_by(self.lease_id), self.view.pool.queue
-        calls = [
-            queue.deliver_inline(self.lease_id, ticket, result.outcome, result.inline_answer)
-            for ticket, result in results.items()
-            if held[ticket].prompt is not None
-        ]
-        deliveries = [(t, r.outcome, r.served, r.output) for t, r in results.items() if held[t].prompt is None]
-        most, most_chunks = await self._room()
-        exchange = queue.deliver_and_claim(self.lease_id, deliveries, most, most_chunks)
-        sends = []
-        if deliveries or (most and self._work_waits() and await self.sender.simulate(exchange)):
-            sends.append(self.sender.send(exchange, spare_gas=most * GAS_PER_CLAIM))
-        sends += map(self.sender.send, calls)
+    async def step(self) -> None:
+        view, sender = self.fleet.view, self.fleet.sender
+        self.follow_chain()
+        serving = await view.serving()
+        finished = self._finished()
+        sends: list[Awaitable[Receipt | None]] = [sender.send(call) for call in self._inline_deliveries(finished)]
+        for call, claims, delivers in self._exchanges(finished, serving.hold_multiple):
+            sends.append(self._exchange(call, claims, delivers))
 
         receipts = await asyncio.gather(*sends, return_exceptions=True)
-        if landed := [receipt.block for receipt in receipts if not isinstance(receipt, BaseException)]:
-            await self.view.reach(max(landed))
+        if landed := [receipt.block for receipt in receipts if receipt and not isinstance(receipt, BaseException)]:
+            await view.reach(max(landed))
             self.wake.set()
         for fault in receipts:
             if isinstance(fault, BaseException):
                 raise fault
 
-    def _follow_chain(self) -> dict[int, Result]:
-        """Start what the lease holds, drop what it has lost, and return what is ready to deliver."""
-        held = self.view.book.held_by(self.lease_id)
-        for ticket_id in self._work.keys() - held.keys():
-            self._work.pop(ticket_id).cancel()
-        results: dict[int, Result] = {}
-        for ticket_id, ticket in held.items():
-            task = self._work.get(ticket_id)
+    def follow_chain(self) -> None:
+        """Start what the leases hold, and drop what they have lost."""
+        book, nodes = self.fleet.view.book, self.fleet.nodes
+        held = {_key(ticket): ticket for lease in nodes for ticket in book.held_by(lease).values()}
+        for key in self._work.keys() - held.keys():
+            self._work.pop(key).cancel()
+        self._failing &= held.keys()
+        for key, ticket in held.items():
+            task = self._work.get(key)
             if task and task.done() and (fault := task.exception()):
                 cause = fault.exceptions[0] if isinstance(fault, ExceptionGroup) else fault
-                log.warning("lease %d: ticket %d will be run again: %s", self.lease_id, ticket_id, cause)
+                log.warning("lease %d: ticket %d will be run again: %s", key.lease, key.ticket, cause)
+                self._failing.add(key)
                 task = None
             if task is None:
-                self._work[ticket_id] = asyncio.create_task(self.worker.run(self.node, ticket))
-                self._work[ticket_id].add_done_callback(self._wake_if_finished)
-            elif task.done() and len(results) < MAX_PER_TRANSACTION:
-                results[ticket_id] = task.result()
-        return results
+                self._work[key] = asyncio.create_task(self.worker.run(nodes[key.lease], ticket))
 
-    async def _room(self) -> tuple[int, int]:
-        """How many tickets, and how many chunks among them, would keep the node busy until the next block."""
-        lease = self.view.leases.get(self.lease_id)
-        if lease is None or lease.state != State.ACTIVE:
-            return 0, 0
-        depth = lease.slots * (await self.view.serving()).hold_multiple
-        held = self.view.book.held_by(self.lease_id)
-        unfinished = [ticket for i, ticket in held.items() if i not in self._work or not self._work[i].done()]
-        requests = sum(not job_of(ticket.id) for ticket in unfinished)
-        chunks = [ticket for ticket in unfinished if job_of(ticket.id)]
-        # A chunk whose inputs are still on their way is not in the node's queue yet.
-        inputs = self.node.load(Lane.BATCH) or sum(len(chunk.indices) for chunk in chunks)
-        # The fast lane can fill the node, but must not shut out requests on chain altogether.
-        most = max(depth - max(requests, self.node.load(Lane.INTERACTIVE)), 0 if requests else 1)
-        chunk_size = max((job.chunk_size for job in self.view.book.jobs.values()), default=1)
-        return min(most, MAX_PER_TRANSACTION), max(0, -((inputs - depth) // chunk_size))
+    def is_busy(self) -> bool:
+        """Whether a request is unfinished. A chunk can take hours, and is run again after a restart."""
+        requests = any(not job_of(key.ticket) or task.done() for key, task in self._work.items())
+        return requests or any(node.load(Lane.INTERACTIVE) for node in self.fleet.nodes.values())
 
-    def _work_waits(self) -> bool:
-        book = self.view.book
-        return any(not t.lease for t in book.tickets.values()) or any(j.unclaimed for j in book.jobs.values())
+    def close(self) -> None:
+        for task in self._work.values():
+            task.cancel()
 
-    def _wake_if_finished(self, task: asyncio.Task[Result]) -> None:
-        if not task.cancelled() and task.exception() is None:
-            self.wake.set()
+    def _finished(self) -> list[tuple[Ticket, Result]]:
+        """A result waits until its request is confirmed, so that no reorganisation can pin it on another."""
+        view = self.fleet.view
+        done = ((key, task) for key, task in self._work.items() if task.done() and not task.exception())
+        found = ((view.book.tickets.get(key.ticket), key, task) for key, task in done)
+        return [(t, task.result()) for t, key, task in found if t and _key(t) == key and view.is_confirmed(t.block)]
+
+    def _inline_deliveries(self, finished: list[tuple[Ticket, Result]]) -> list[Call]:
+        queue = self.fleet.view.pool.queue
+        inline = [(ticket, result) for ticket, result in finished if ticket.prompt is not None]
+        return [queue.deliver_inline(t.lease, t.id, r.outcome, r.inline_answer) for t, r in inline]
+
+    def _exchanges(self, finished: list[tuple[Ticket, Result]], hold_multiple: int) -> list[tuple[Call, int, bool]]:
+        """As few transactions as gas allows, each with its number of claims and whether it delivers."""
+        queue = self.fleet.view.pool.queue
+        deliveries: defaultdict[int, list[tuple[int, int, int, bytes]]] = defaultdict(list)
+        for ticket, result in finished:
+            if ticket.prompt is None and len(deliveries[ticket.lease]) < TICKETS_PER_TRANSACTION // 2:
+                deliveries[ticket.lease].append((ticket.id, result.outcome, result.served, result.output))
+        wanted = self._appetites({entry[0] for entries in deliveries.values() for entry in entries}, hold_multiple)
+
+        groups: list[list[tuple[int, int, int]]] = []
+        room = 0
+        for lease in sorted(deliveries.keys() | wanted.keys()):
+            most, most_chunks = wanted.get(lease, (0, 0))
+            # Each lease costs about as much as two tickets.
+            if (size := 2 + most + len(deliveries[lease])) > room:
+                groups.append([])
+                room = TICKETS_PER_TRANSACTION
+            groups[-1].append((lease, most, most_chunks))
+            room -= size
+        return [
+            (
+                queue.multicall([queue.deliver_and_claim(i, deliveries[i], *most).data for i, *most in group]),
+                sum(most for _, most, _ in group),
+                any(deliveries[lease] for lease, _, _ in group),
+            )
+            for group in groups
+        ]
+
+    def _appetites(self, delivering: set[int], hold_multiple: int) -> dict[int, tuple[int, int]]:
+        """By lease, how many tickets to claim and how many of them may be chunks."""
+        view, now = self.fleet.view, self.fleet.view.now()
+        requests, chunks = view.book.waiting(now) if self.claiming else (0, 0)
+        failing = {key.lease for key in self._failing}
+        appetites = []
+        for lease_id, node in self.fleet.nodes.items() if requests or chunks else ():
+            lease = view.leases.get(lease_id)
+            if not lease or lease.state != State.ACTIVE or view.was_struck(lease_id) or lease_id in failing:
+                continue
+            held = [ticket for ticket in view.book.held_by(lease_id).values() if ticket.id not in delivering]
+            held_chunks = [ticket for ticket in held if job_of(ticket.id)]
+            held_requests = len(held) - len(held_chunks)
+            appetites.append(
+                Appetite(
+                    lease_id,
+                    holding_limits(node.scheduler.limits, hold_multiple),
+                    held_requests,
+                    len(held_chunks),
+                    max(held_requests, node.load(Lane.INTERACTIVE)),
+                    # A chunk whose inputs are still on their way is not in the node's queue yet.
+                    node.load(Lane.BATCH) or sum(len(chunk.indices) for chunk in held_chunks),
+                )
+            )
+        share_out(appetites, requests, chunks, max((job.chunk_size for job in view.book.jobs.values()), default=1))
+        most = TICKETS_PER_TRANSACTION // 2
+        return {a.lease: (min(a.requests + a.chunks, most), a.chunks) for a in appetites if a.requests or a.chunks}
+
+    async def _exchange(self, call: Call, claims: int, delivers: bool) -> Receipt | None:
+        """A transaction that only claims is sent only if it would get something."""
+        sender, nothing = self.fleet.sender, self.fleet.view.pool.queue.deliver_and_claim(0, [], 0, 0)
+        if delivers or any(map(nothing.decode, await sender.simulate(call))):
+            return await sender.send(call, spare_gas=claims * GAS_PER_CLAIM)
+        return None
+
+
+def _key(ticket: Ticket) -> WorkKey:
+    return WorkKey(ticket.lease, ticket.id, ticket.payer, ticket.input)

@@ -1,7 +1,7 @@
 """Stores and fetches payloads at a deployment's gateways, and checks each against the chain."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import aiohttp
 from pydantic import ValidationError
@@ -17,11 +17,16 @@ from tidegate.web.tokens import TokenIssuer, gateway_audience
 
 MAX_TRANSFER_BYTES = 64 * 2**20
 """The most that one ticket's inputs, or its answers, can take."""
+_LABELS_PER_ITEM = 1000
 _PAGE_BYTES = 2 * 2**20
 
 
 class PayloadError(TidegateError):
     """No gateway did what was asked."""
+
+
+class NoSuchPayload(PayloadError):
+    """No gateway has it."""
 
 
 class GatewayDown(PayloadError):
@@ -39,11 +44,27 @@ class PayloadClient:
     async def store_answers(self, ticket: int, committed: bytes, items: Sequence[Sealed]) -> None:
         await self._store(f"/tickets/{ticket}/answers/{committed.hex()}", items)
 
+    async def store_labels(self, root: bytes, labels: Sequence[str]) -> None:
+        starts = range(0, len(labels), _LABELS_PER_ITEM)
+        items = [Sealed.seal(i, {"labels": labels[i : i + _LABELS_PER_ITEM]}) for i in starts]
+        await self._store(f"/inputs/{root.hex()}/labels", items)
+
+    async def fetch_labels(self, root: bytes, inputs: int) -> list[str]:
+        """Empty if the job has none. The chain knows nothing of labels, so the gateway is trusted for them."""
+
+        def unpack(items: list[Sealed]) -> list[str]:
+            return [str(label) for item in items for label in item.open().get("labels", [])]
+
+        try:
+            return unpack(await self._fetch(f"/inputs/{root.hex()}/labels", lambda items: len(unpack(items)) == inputs))
+        except NoSuchPayload:
+            return []
+
     async def fetch_inputs(self, ticket: int, committed: bytes, indices: range) -> list[Sealed]:
-        return await self._fetch(f"/tickets/{ticket}/inputs", ticket, committed, indices)
+        return await self._fetch(f"/tickets/{ticket}/inputs", _matches(ticket, committed, indices))
 
     async def fetch_answers(self, ticket: int, committed: bytes, indices: range) -> list[Sealed]:
-        return await self._fetch(f"/tickets/{ticket}/answers/{committed.hex()}", ticket, committed, indices)
+        return await self._fetch(f"/tickets/{ticket}/answers/{committed.hex()}", _matches(ticket, committed, indices))
 
     async def _store(self, path: str, items: Sequence[Sealed]) -> None:
         """Every gateway gets a copy, since they share nothing. One that takes it is enough."""
@@ -60,13 +81,12 @@ class PayloadClient:
         if all(faults):
             raise _combined([fault for fault in faults if fault])
 
-    async def _fetch(self, path: str, ticket: int, committed: bytes, indices: range) -> list[Sealed]:
+    async def _fetch(self, path: str, is_right: Callable[[list[Sealed]], bool]) -> list[Sealed]:
         faults: list[PayloadError] = []
         for url in self._urls:
             try:
                 items = SEALED_LIST.validate_json(await self._call("GET", url, path))
-                in_place = [item.index for item in items] == list(indices)
-                if in_place and all(item.belongs_to(committed, job_of(ticket) != 0) for item in items):
+                if is_right(items):
                     return items
                 faults.append(PayloadError(f"{url}: the payload does not match the chain"))
             except ValidationError:
@@ -90,8 +110,18 @@ class PayloadClient:
         if response.status == 200:
             return reply
         # 409: the gateway's view of the chain may be a block behind ours.
-        kind = GatewayDown if response.status in (409, 429) or response.status >= 500 else PayloadError
+        kind: type[PayloadError] = (
+            GatewayDown if response.status in (409, 429) or response.status >= 500 else PayloadError
+        )
+        kind = NoSuchPayload if response.status == 404 else kind
         raise kind(f"{url}: {_message(reply) or f'HTTP {response.status}'}")
+
+
+def _matches(ticket: int, committed: bytes, indices: range) -> Callable[[list[Sealed]], bool]:
+    return lambda items: (
+        [item.index for item in items] == list(indices)
+        and all(item.belongs_to(committed, job_of(ticket) != 0) for item in items)
+    )
 
 
 def largest_chunk(items: Sequence[Sealed], chunk_size: int) -> int:
@@ -125,5 +155,6 @@ def _message(reply: bytes) -> str | None:
 def _combined(faults: Sequence[PayloadError]) -> PayloadError:
     if not faults:
         return PayloadError("the deployment file names no gateway, which private requests need")
-    kind = GatewayDown if any(isinstance(fault, GatewayDown) for fault in faults) else PayloadError
+    kinds = set(map(type, faults))
+    kind = GatewayDown if GatewayDown in kinds else NoSuchPayload if kinds == {NoSuchPayload} else PayloadError
     return kind("; ".join(map(str, faults)))
