@@ -10,6 +10,7 @@ from tidegate.chain.enums import Outcome, State
 
 SKIPS_PER_CLAIM = 8
 LONGEST_CLAIM = 86400
+SHORT_REQUEST_UNITS = 4096
 
 
 @dataclass
@@ -77,6 +78,8 @@ class Lanes(Escrow):
         ticket = self.tickets.get(delivery["id"])
         if ticket is None or ticket.lease != lease or ticket.is_inline != inline:
             return False
+        if not inline and int.from_bytes(delivery["output"]) >> 128 == delivery["id"]:
+            return False
         if delivery["outcome"] == Outcome.DELIVERED:
             return 1 <= delivery["served"] <= ticket.inputs
         return delivery["outcome"] in (Outcome.REFUSED, Outcome.UNAVAILABLE) and delivery["served"] == 0
@@ -128,8 +131,7 @@ class Lanes(Escrow):
         for grant in grants:
             self._check_lane(lease, is_chunk(grant.id))
             ticket = self._take_next(grant.id)
-            work = ceil_div(ticket.inputs * ticket.order.units * self.serving.seconds_per_thousand_units, 1000)
-            limit = min(self.serving.claim_seconds + work, LONGEST_CLAIM)
+            limit = self._time_limit(grant.id)
             require_equal(3, "the claim's time limit", grant.expiry - self.now, limit)
             ticket.lease, ticket.expiry = lease, grant.expiry
             ticket.attempts += 1
@@ -139,6 +141,13 @@ class Lanes(Escrow):
 
     def _is_live(self, ticket):
         return ticket in self.tickets and self.tickets[ticket].order.deadline >= self.now
+
+    def _time_limit(self, id):
+        units = self.tickets[id].inputs * self.tickets[id].order.units
+        if not is_chunk(id) and units <= SHORT_REQUEST_UNITS:
+            return self.serving.claim_seconds
+        work = ceil_div(units * self.serving.seconds_per_thousand_units, 1000)
+        return min(self.serving.claim_seconds + work, LONGEST_CLAIM)
 
     def _eligible(self, lease):
         """For each lane, whether it has live work that the lease has room for."""

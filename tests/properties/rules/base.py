@@ -15,7 +15,7 @@ dice = st.randoms(use_true_random=True)
 
 STRAY_TICKETS = [0, 1, 257, 2**39, 1 << CHUNK_BITS, 1 << CHUNK_BITS | 1, 999 << CHUNK_BITS, 2**80 + 1, NO_LIMIT]
 CONDUCTS = ["honest", "honest", "erratic", "hoarding"]
-SWEEP_LENGTH = 16
+MOST_SWEPT = 16
 
 
 def some(dice, items, most=12):
@@ -48,7 +48,7 @@ class Steps(RuleBasedStateMachine):
 
     def submit(self, dice, client=None, callback_gas=None):
         queue, client = self.queue, client or dice.choice(self.rig.clients)
-        units = min(dice.choice([1, 999, 1001, dice.randint(1, 3000), 2_000_000]), queue.intake.max_units)
+        units = min(dice.choice([1, 999, dice.randint(1, 3000), 4096, 4097, 2_000_000]), queue.intake.max_units)
         fee = queue.request(client, units).whole_fee(1)
         if callback_gas is None:
             call = self.world.queue.submit(INPUT, units, fee)
@@ -108,7 +108,10 @@ class Steps(RuleBasedStateMachine):
             if erratic:
                 outcome = dice.choice([outcome, outcome, *Outcome])
                 served = dice.choice([0, 0, dice.randint(1, served), served + 1])
-            deliveries.append({"id": id, "outcome": outcome, "served": served, "output": OUTPUT})
+            # A chunk's claim and its output share a word, so an output could pose as a claim.
+            posing = (id << 128 | lease << 64).to_bytes(32) if erratic and id < 2**128 else OUTPUT
+            output = dice.choice([OUTPUT, OUTPUT, OUTPUT, posing])
+            deliveries.append({"id": id, "outcome": outcome, "served": served, "output": output})
         return deliveries
 
     def expect(self, lease, deliveries):
@@ -169,7 +172,7 @@ class Steps(RuleBasedStateMachine):
 
     def rebalance_once(self):
         fleet, most = self.fleet, self.fleet.leasing.max_changes
-        overdue = min(sum(fleet.due(id) is not None for id in fleet.open), 3 * SWEEP_LENGTH)
+        overdue = min(sum(fleet.due(id) is not None for id in fleet.open), MOST_SWEPT)
         reading = 3000 * self.model.window.count
         receipt = self.send(self.rig.rebalance, self.world.stranger, items=most + overdue, gas=reading)
         names = [event.name for event in receipt.events if event.name.startswith("Lease")]
@@ -185,6 +188,7 @@ class Steps(RuleBasedStateMachine):
                 break
         else:
             raise BrokenInvariantError(8, "`rebalance` reaches no fixed point")
+        require(8, all(fleet.due(id) is None for id in fleet.open), "an overdue lease stayed in the fleet")
         decision = receipt.one("ScaleSignal")["decision"]
         spare_slots = fleet.slots() - decision.target * scaling.node_slots
         require(8, (decision.signal == Signal.UP) == (spare_slots < 0), "the signal contradicts the fleet")

@@ -22,7 +22,7 @@ def _choices(section, scale, buckets):
             "price_per_million_gas": [0, 30_011 * scale],
         },
         "intake": {
-            "max_units": [1000, 4000, 4000, 2_000_000],
+            "max_units": [1000, 5000, 5000, 2_000_000],
             "max_waiting": [3, 40, 1000, 1000],
             "request_lifetime": [10, 200, 2700, 86400],
             "max_jobs": [2, 16, 40],
