@@ -77,6 +77,10 @@ class Currency(BaseModel):
             raise UnitError(f"{amount!r} is finer than the smallest unit of {self.symbol}")
         return int(units)
 
+    def in_dollars(self, units: int) -> Decimal | None:
+        """To the nearest millionth. None if no rate is set."""
+        return None if self.dollars is None else Decimal(round(units * self.dollars.scaleb(6 - self.decimals))) / 10**6
+
     def format(self, units: int) -> str:
         whole, rest = divmod(units, 10**self.decimals)
         return f"{f'{whole}.{rest:0{self.decimals}}'.rstrip('0').rstrip('.')} {self.symbol}"

@@ -1,7 +1,16 @@
 """Drivers start and stop nodes on a compute platform. Each is imported only when `load_driver` names it."""
 
-from tidegate.drivers.loading import DriverConfigError, DriverOptions, load_driver
-from tidegate.drivers.protocol import CannotDeliver, Driver, DriverError, Node, NodeSpec, NodeState, NodeTag
+from tidegate.drivers.loading import DriverOptions, load_driver
+from tidegate.drivers.protocol import (
+    CannotDeliver,
+    Driver,
+    DriverConfigError,
+    DriverError,
+    Node,
+    NodeSpec,
+    NodeState,
+    NodeTag,
+)
 from tidegate.drivers.template import NodeTemplate, standin_template
 
 __all__ = [

@@ -5,13 +5,8 @@ from importlib.metadata import entry_points
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from tidegate.drivers.protocol import Driver
+from tidegate.drivers.protocol import Driver, DriverConfigError
 from tidegate.drivers.template import NodeTemplate
-from tidegate.errors import TidegateError
-
-
-class DriverConfigError(TidegateError, ValueError):
-    """The driver's name, options or template are wrong. Only the operator can fix that."""
 
 
 class DriverOptions(BaseModel):
@@ -20,11 +15,11 @@ class DriverOptions(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, hide_input_in_errors=True)
 
 
-def load_driver(name: str, options: Mapping[str, object], template: NodeTemplate) -> Driver:
+def load_driver(name: str, options: Mapping[str, object], template: NodeTemplate, signer: object = None) -> Driver:
     """Build the driver registered as `name` in the `tidegate.drivers` entry-point group.
 
     The entry point is a class with an `Options` attribute, a subclass of `DriverOptions`.
-    It is called with the validated options and the template.
+    It is called with the validated options and the template, and with the keeper's signer if it sets `needs_signer`.
     """
     installed = entry_points(group="tidegate.drivers")
     if name not in installed.names:
@@ -38,5 +33,6 @@ def load_driver(name: str, options: Mapping[str, object], template: NodeTemplate
         )
         known = ", ".join(driver_class.Options.model_fields)
         raise DriverConfigError(f"driver {name!r}: {faults} (its options are {known})") from None
-    driver: Driver = driver_class(validated, template)
+    extra = [signer] if getattr(driver_class, "needs_signer", False) else []
+    driver: Driver = driver_class(validated, template, *extra)
     return driver

@@ -1,7 +1,7 @@
 """Runs each node as a process on this machine, or hands out servers that already run."""
 
-import ipaddress
 import os
+import shlex
 import shutil
 import socket
 import subprocess
@@ -13,9 +13,10 @@ from typing import Annotated, Self
 from filelock import AsyncFileLock
 from pydantic import BaseModel, Field, HttpUrl, StringConstraints, ValidationError, model_validator
 
-from tidegate.drivers.loading import DriverConfigError, DriverOptions
+from tidegate.drivers.credentials import is_loopback, scrub
+from tidegate.drivers.loading import DriverOptions
 from tidegate.drivers.process_group import ProcessGroup, spawn
-from tidegate.drivers.protocol import CannotDeliver, DriverError, Node, NodeSpec, NodeState, NodeTag
+from tidegate.drivers.protocol import CannotDeliver, DriverConfigError, DriverError, Node, NodeSpec, NodeState, NodeTag
 from tidegate.drivers.template import NodeTemplate, VariableName
 
 INHERITED_VARIABLES = (
@@ -41,13 +42,6 @@ def _server_root(url: HttpUrl) -> str:
     return str(url).rstrip("/").removesuffix("/v1")
 
 
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
 class LocalOptions(DriverOptions):
     state_dir: Path = Field(default_factory=_default_state_dir)
     """Holds each node's record and log. Keepers that share it never hand out the same GPU or server."""
@@ -71,7 +65,7 @@ class LocalOptions(DriverOptions):
         for url in self.attach:
             if url.username or url.password or url.query is not None or url.fragment is not None:
                 raise ValueError("attach takes URLs without credentials, query or fragment")
-            if url.scheme == "http" and not (self.allow_plain_http or _is_loopback(url.host or "")):
+            if url.scheme == "http" and not (self.allow_plain_http or is_loopback(url.host or "")):
                 raise ValueError("attaching to another machine takes https, or allow_plain_http")
         return self
 
@@ -98,9 +92,11 @@ class LocalDriver:
             raise DriverConfigError("driver 'local' needs a command in the template, or servers in attach")
         if options.gpus and _GPU_VARIABLE in template.env:
             raise DriverConfigError(f"the template must not set {_GPU_VARIABLE} when gpus is set")
+        if options.gpus and template.resources.gpus > 1:
+            raise DriverConfigError("driver 'local' gives each node one of its gpus, so resources.gpus must be 1")
         self._options = options
         self._template = template
-        self._directory = _private_directory(options.state_dir)
+        self.directory = _private_directory(options.state_dir)
         self._children: dict[ProcessGroup, subprocess.Popen[bytes]] = {}
 
     async def start(self, spec: NodeSpec) -> None:
@@ -136,6 +132,19 @@ class LocalDriver:
         async with self._locked():
             return [self._describe(tag) for tag in self._tags() if tag.scope == scope]
 
+    def preview(self, spec: NodeSpec) -> str:
+        if self._options.attach:
+            return f"Nothing is started. The lease gets a free one of: {', '.join(map(str, self._options.attach))}"
+        command, env = self._template.render(spec, _HOST, _free_port(set()), masked=True)
+        if self._options.gpus:
+            env[_GPU_VARIABLE] = self._options.gpus[0]
+        return shlex.join(["env", *(f"{name}={value}" for name, value in env.items()), *command])
+
+    async def check(self) -> str:
+        if self._options.attach:
+            return f"{len(self._options.attach)} servers to attach to, which were not contacted"
+        return f"nodes run {_find_program(self._template.command[0], self._template.env.get('PATH'))}"
+
     async def close(self) -> None:
         """There is no connection to release."""
 
@@ -150,8 +159,7 @@ class LocalDriver:
         env = _inherit([*INHERITED_VARIABLES, *self._options.pass_env]) | template_env
         if gpu is not None:
             env[_GPU_VARIABLE] = gpu
-        if shutil.which(command[0], path=env.get("PATH")) is None:
-            raise CannotDeliver(f"the template's program {command[0]!r} is missing or not executable")
+        _find_program(command[0], env.get("PATH"))
 
         def record(group: ProcessGroup) -> None:
             self._write(spec.tag, _Record(url=_local_url(port), group=group, gpu=gpu, api_key=spec.api_key))
@@ -169,8 +177,8 @@ class LocalDriver:
             _trim_log(self._log_path(tag))
             return Node(tag, NodeState.RUNNING, record.url)
         tail = _log_tail(self._log_path(tag)).decode(errors="replace")
-        for secret in filter(None, (record.api_key, *_inherit(self._options.pass_env).values())):
-            tail = tail.replace(secret, "***")
+        secrets = _inherit(self._options.pass_env) | self._template.secrets()
+        tail = scrub(tail, [record.api_key, *secrets.values()])
         detail = f"{self._cause_of_death(record.group)}\n{tail[-_DETAIL_CHARACTERS:]}"
         return Node(tag, NodeState.FAILED, None, detail.strip())
 
@@ -184,11 +192,11 @@ class LocalDriver:
     async def _locked(self) -> AsyncIterator[None]:
         """Keeps other keepers out. Nothing awaits under it, so a cancelled start is never half done."""
         with _as_driver_error():
-            async with AsyncFileLock(self._directory / "lock", timeout=_LOCK_TIMEOUT, run_in_executor=False):
+            async with AsyncFileLock(self.directory / "lock", timeout=_LOCK_TIMEOUT, run_in_executor=False):
                 yield
 
     def _tags(self) -> Sequence[NodeTag]:
-        return sorted(tag for path in self._directory.glob("*.json") if (tag := NodeTag.parse(path.stem)))
+        return sorted(tag for path in self.directory.glob("*.json") if (tag := NodeTag.parse(path.stem)))
 
     def _read(self, tag: NodeTag) -> _Record | None:
         try:
@@ -197,15 +205,15 @@ class LocalDriver:
             return None
 
     def _write(self, tag: NodeTag, record: _Record) -> None:
-        draft = self._directory / "draft"
+        draft = self.directory / "draft"
         draft.write_text(record.model_dump_json(), encoding="utf-8")
         draft.replace(self._record_path(tag))
 
     def _record_path(self, tag: NodeTag) -> Path:
-        return self._directory / f"{tag}.json"
+        return self.directory / f"{tag}.json"
 
     def _log_path(self, tag: NodeTag) -> Path:
-        return self._directory / f"{tag}.log"
+        return self.directory / f"{tag}.log"
 
 
 @contextmanager
@@ -231,6 +239,12 @@ def _private_directory(state_dir: Path) -> Path:
 
 def _inherit(names: Sequence[str]) -> dict[str, str]:
     return {name: os.environ[name] for name in names if name in os.environ}
+
+
+def _find_program(name: str, path: str | None) -> str:
+    if found := shutil.which(name, path=path):
+        return found
+    raise CannotDeliver(f"the template's program {name!r} is missing or not executable")
 
 
 def _first_free(kind: str, candidates: Sequence[str], taken: set[str]) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from enum import StrEnum
 from typing import Protocol, Self
 
@@ -16,6 +17,10 @@ _NAME = re.compile(rf"tidegate-({_SCOPE.pattern})-(0|[1-9][0-9]{{0,19}})")
 
 class DriverError(TidegateError):
     """The platform call failed. Calling again is safe and may succeed."""
+
+
+class DriverConfigError(TidegateError, ValueError):
+    """The driver's name, options, credentials or template are wrong. Only the operator can fix that."""
 
 
 class CannotDeliver(DriverError):
@@ -57,6 +62,8 @@ class NodeSpec:
     api_key: str = field(repr=False)
     expires_at: float
     """Unix time after which the node may stop itself, so that a dead keeper leaves no bill running."""
+    dollars_per_hour: Decimal | None = None
+    """The lease's rent, and so the most that the node is worth. None if the pool's currency has no dollar rate."""
 
 
 class NodeState(StrEnum):
@@ -91,6 +98,12 @@ class Driver(Protocol):
 
     async def list(self, scope: str) -> Sequence[Node]:
         """Every node of the scope that was started and not yet stopped, whichever process started it."""
+
+    def preview(self, spec: NodeSpec) -> str:
+        """What `start` would send, with secrets masked. Sends nothing."""
+
+    async def check(self) -> str:
+        """Try the credentials without changing anything, and say what was found. An error says what to fix."""
 
     async def close(self) -> None:
         """Release the driver's own connections. Its nodes keep running."""

@@ -64,7 +64,7 @@ class UrlPolicy:
         raise UnsafeUrl(f"{host} is not a public address")
 
 
-class _GuardedResolver(aiohttp.ThreadedResolver):
+class GuardedResolver(aiohttp.ThreadedResolver):
     """Judges the very addresses that will be dialled, so a name can't change between check and use."""
 
     def __init__(self, policy: UrlPolicy) -> None:
@@ -86,7 +86,7 @@ class KeeperCaller:
     def __init__(self, deployment: Deployment, tokens: TokenIssuer, policy: UrlPolicy) -> None:
         self._deployment, self._tokens, self._policy = deployment, tokens, policy
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, resolver=_GuardedResolver(policy)),
+            connector=aiohttp.TCPConnector(limit=0, resolver=GuardedResolver(policy)),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(sock_connect=10),
             auto_decompress=False,
