@@ -27,7 +27,7 @@ from tidegate.devnet.stack import Stack, local_chain, local_stack
 from tidegate.drivers import NodeTemplate
 from tidegate.errors import TidegateError
 from tidegate.gateway.keys import open_key
-from tidegate.retrying import repeat
+from tidegate.retrying import in_background, repeat
 from tidegate.settings import (
     Budget,
     Intake,
@@ -127,10 +127,8 @@ async def run_chaos(folder: Path, size: Size, seed: int) -> dict[str, Any]:
             except (TidegateError, TimeoutError) as error:
                 log.warning("%s was not injected, and is not counted: %r", kind, error)
 
-        background = asyncio.gather(
-            repeat("watching", view.refresh, 0.5), repeat("repairing", faults.keep_repaired, 0.5)
-        )
-        exits.callback(background.cancel)
+        loops = repeat("watching", view.refresh, 0.5), repeat("repairing", faults.keep_repaired, 0.5)
+        await exits.enter_async_context(in_background(*loops))
         random = Random(seed)
         plan = [kind for _ in range(size.rounds) for kind in random.sample(sorted(faults.kinds), len(faults.kinds))]
         # The first fleet gets ten seconds to come up.

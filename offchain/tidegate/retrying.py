@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import asynccontextmanager
 from typing import NoReturn
 
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_random_exponential
@@ -42,3 +43,15 @@ async def repeat(
             await wake.wait()
         finally:
             timer.cancel()
+
+
+@asynccontextmanager
+async def in_background(*loops: Coroutine[None, None, NoReturn]) -> AsyncIterator[None]:
+    """Unlike a task group's, these tasks run on while a cancelled body is still tidying up."""
+    tasks = list(map(asyncio.create_task, loops))
+    try:
+        yield
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)

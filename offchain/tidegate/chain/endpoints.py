@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections import Counter
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import urlsplit
@@ -77,7 +77,7 @@ class Endpoints:
         """`urls` are separated by commas or spaces. Each must serve `chain_id`, or else the same as the first."""
         self.all = [Endpoint(url, timeout) for url in urls.replace(",", " ").split() or [""]]
         self.current, self.chain_id = self.all[0], chain_id
-        self.calls: Counter[str] = Counter()
+        self._quiet_until = 0.0
 
     async def request(self, method: str, params: Sequence[object]) -> Any:
         return await retrying(RpcUnreachable, attempts=3)(self._try_each, method, params)
@@ -86,7 +86,10 @@ class Endpoints:
         """Go on to the next endpoint, unless another task has already left this one."""
         if endpoint is self.current and len(self.all) > 1:
             self.current = self.all[(self.all.index(endpoint) + 1) % len(self.all)]
-            log.warning("changing to %s: %s", self.current.host, reason)
+            # While all are down, every request goes round them all.
+            if time.monotonic() > self._quiet_until:
+                self._quiet_until = time.monotonic() + 10
+                log.warning("changing to %s: %s", self.current.host, reason)
 
     async def identify(self, endpoint: Endpoint) -> None:
         if endpoint.chain_id is None:
@@ -101,7 +104,6 @@ class Endpoints:
             endpoint = self.current
             try:
                 await self.identify(endpoint)
-                self.calls[method] += 1
                 return await endpoint.request(method, params)
             except (RpcUnreachable, WrongChain) as error:
                 faults.append(str(error))

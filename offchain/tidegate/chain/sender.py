@@ -63,8 +63,8 @@ class Sender:
     def __init__(self, chain: Chain, signer: Signer, unattended: bool = False) -> None:
         self.chain, self.signer, self.address = chain, signer, signer.address
         self._unattended = unattended
-        self._resend_seconds = max(RESEND_BLOCKS * chain.profile.block_seconds, 3)
-        self.patience = self._resend_seconds * (10 if unattended else 100)
+        self.resend_seconds = max(RESEND_BLOCKS * chain.profile.block_seconds, 3)
+        self.patience = self.resend_seconds * (10 if unattended else 100)
         self._turn = asyncio.Lock()
         self._paying = asyncio.Lock()
         self._polling, self._polled_at, self._polled = asyncio.Lock(), 0.0, ("", 0, 0)
@@ -85,7 +85,7 @@ class Sender:
         async with self._turn:
             nonce = await self.chain.nonce(self.address)
             # An endpoint may not count a transaction that was only just sent or mined.
-            if time.monotonic() < self._last_mined_at + self._resend_seconds:
+            if time.monotonic() < self._last_mined_at + self.resend_seconds:
                 nonce = max(nonce, self._last_mined + 1)
             while nonce in self._in_flight:
                 nonce += 1
@@ -127,7 +127,7 @@ class Sender:
                 head, mined = await self._progress(pause)
                 if mined <= attempt.transaction["nonce"]:
                     confirmed_at = 0
-                    if now > sent + self._resend_seconds:
+                    if now > sent + self.resend_seconds:
                         sent = now
                         await self._unblock(mined, attempt)
                 elif head < confirmed_at:
@@ -137,10 +137,10 @@ class Sender:
                     if head >= confirmed_at or not confirmations:
                         return found
                 # Only after a while, so that an endpoint's lag can't be what hides the receipt.
-                elif now > sent + 2 * self._resend_seconds:
+                elif now > sent + 2 * self.resend_seconds:
                     raise OutcomeUnknown(f"{call.label}: its nonce was used, but {attempt.hashes[-1]} has no receipt")
             except (RpcError, RpcUnreachable) as error:
-                log.warning("waiting for %s: %s", call.label, error)
+                log.debug("waiting for %s: %s", call.label, error)
             await asyncio.sleep(pause := min(0.01 + (now - started) / 2, self.chain.profile.poll_seconds))
         raise OutcomeUnknown(f"{call.label} is not confirmed after {self.patience:.0f} s; look up {attempt.hashes[-1]}")
 
@@ -189,7 +189,7 @@ class Sender:
         except RpcError as refusal:
             return refusal
         except RpcUnreachable as error:
-            log.warning("sending %s: %s", transaction_hash, error)
+            log.debug("sending %s: %s", transaction_hash, error)
         return None
 
     async def _why(self, call: Call) -> str:

@@ -102,8 +102,8 @@ class Stack:
         self.children[account] = await self._exits.enter_async_context(child)
         return self.children[account]
 
-    async def add_provider(self, provider: LocalProvider, port: int) -> Child:
-        """Approve it, stake and list its offer, and start its keeper."""
+    async def add_provider(self, provider: LocalProvider, port: int, **keeper: object) -> Child:
+        """Approve it, stake and list its offer, and start its keeper. `keeper` overrides the keeper's settings."""
         admin, sender = await self.local.account("admin"), await self.local.account(provider.name)
         await admin.send(self.deployment.registry.set_approval(sender.address, True))
         listing = {
@@ -112,7 +112,7 @@ class Stack:
             "capacity": provider.capacity,
             "latency_ms": 50,
             "min_seconds": 0,
-            "platform": "local",
+            "platform": keeper.get("driver", "local"),
             "gpu": "none",
             "region": "local",
             "url": f"http://{HOST}:{port}",
@@ -128,7 +128,7 @@ class Stack:
             "options": {"state_dir": str(self._state_dir)},
             "node": self._node.model_dump(),
         }
-        return await self.start("keeper", provider.name, config)
+        return await self.start("keeper", provider.name, config | keeper)
 
     def node_pid(self, offer: int, lease: int) -> int | None:
         return self._driver.pid(NodeTag(self._scopes[offer], lease))
@@ -140,11 +140,14 @@ class Stack:
     async def stop_programs(self) -> None:
         await asyncio.gather(*(child.stop() for child in self.children.values()))
 
+    async def stop_nodes(self) -> None:
+        nodes = [node for scope in self._scopes.values() for node in await self._driver.list(scope)]
+        await asyncio.gather(*(self._driver.stop(node.tag) for node in nodes))
+
     async def _stop_everything(self) -> None:
         # Keepers first, or they would replace the nodes.
         await self.stop_programs()
-        nodes = [node for scope in self._scopes.values() for node in await self._driver.list(scope)]
-        await asyncio.gather(*(self._driver.stop(node.tag) for node in nodes))
+        await self.stop_nodes()
         await self._driver.close()
 
 

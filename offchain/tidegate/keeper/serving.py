@@ -41,6 +41,7 @@ class Server:
     worker: Worker
     wake: asyncio.Event = field(default_factory=asyncio.Event)
     claiming: bool = True
+    _sending: bool = False
     _work: dict[WorkKey, asyncio.Task[Result]] = field(default_factory=dict)
     _failing: set[WorkKey] = field(default_factory=set)
 
@@ -53,10 +54,14 @@ class Server:
         for call, claims, delivers in self._exchanges(finished, serving.hold_multiple):
             sends.append(self._exchange(call, claims, delivers))
 
-        receipts = await asyncio.gather(*sends, return_exceptions=True)
-        if landed := [receipt.block for receipt in receipts if receipt and not isinstance(receipt, BaseException)]:
-            await view.reach(max(landed))
-            self.wake.set()
+        self._sending = bool(sends)
+        try:
+            receipts = await asyncio.gather(*sends, return_exceptions=True)
+            if landed := [receipt.block for receipt in receipts if isinstance(receipt, Receipt)]:
+                await view.reach(max(landed))
+                self.wake.set()
+        finally:
+            self._sending = False
         for fault in receipts:
             if isinstance(fault, BaseException):
                 raise fault
@@ -81,7 +86,7 @@ class Server:
     def is_busy(self) -> bool:
         """Whether a request is unfinished. A chunk can take hours, and is run again after a restart."""
         requests = any(not job_of(key.ticket) or task.done() for key, task in self._work.items())
-        return requests or any(node.load(Lane.INTERACTIVE) for node in self.fleet.nodes.values())
+        return self._sending or requests or any(node.load(Lane.INTERACTIVE) for node in self.fleet.nodes.values())
 
     def close(self) -> None:
         for task in self._work.values():
