@@ -2,11 +2,20 @@
 
 import click
 
-from tidegate.cli import batch, keys, local, pool, programs, requests
+from tidegate.cli import backtest, batch, keys, local, platforms, pool, programs, requests
 
 
 @click.group(
-    commands=[*programs.COMMANDS, *local.COMMANDS, *pool.COMMANDS, *requests.COMMANDS, *batch.COMMANDS, *keys.COMMANDS]
+    commands=[
+        *programs.COMMANDS,
+        *local.COMMANDS,
+        *pool.COMMANDS,
+        *requests.COMMANDS,
+        *batch.COMMANDS,
+        *keys.COMMANDS,
+        *platforms.COMMANDS,
+        *backtest.COMMANDS,
+    ]
 )
 @click.version_option(package_name="tidegate")
 def main() -> None:

@@ -1,0 +1,178 @@
+"""The event loop, and the life of a simulated lease."""
+
+import math
+
+from tidegate.backtest.lanes import count_exchange, lapse_chunks, mine_block, return_requests, route
+from tidegate.backtest.node import dispatch, requests_at, vacate
+from tidegate.backtest.state import (
+    ACTIVE,
+    DRAINING,
+    FULL,
+    NEVER,
+    NOBODY,
+    ON_CHAIN,
+    STARTING,
+    UNUSED,
+    World,
+    compiled,
+    entry_point,
+    push,
+)
+
+KEEP = -1
+"""The target that changes nothing."""
+
+
+@entry_point
+def step(world: World, target: int, until: float) -> tuple[int, int, int, int]:
+    """Resize the fleet, then run to `until`.
+
+    Returns what the policy reads: live nodes, requests and chunks that wait on chain, and a count of changes to jobs.
+    """
+    pool = world.pool[0]
+    if target != KEEP and target != pool.live:
+        _resize(world, target)
+    _run(world, until)
+    return pool.live, pool.waiting.size if pool.route == ON_CHAIN else 0, pool.retry_chunks, pool.batch_changes
+
+
+@compiled
+def _run(world: World, until: float) -> None:
+    pool, due = world.pool[0], world.due
+    while True:
+        if pool.soonest == NOBODY:
+            soonest, first = 0, NEVER
+            for n in range(pool.top):
+                if due[n] < first:
+                    soonest, first = n, due[n]
+            pool.soonest = soonest
+        arrival = world.work[pool.next_request].arrival if pool.next_request < pool.requests else NEVER
+        now = min(arrival, due[pool.soonest], pool.next_block, until)
+        pool.flight_seconds += pool.in_flight * (now - pool.now)
+        pool.now = now
+        if now == due[pool.soonest]:
+            _attend(world, pool.soonest)
+            pool.soonest = NOBODY
+        elif now == arrival:
+            if pool.waiting.size < pool.max_waiting:
+                push(pool.waiting, world.work, pool.next_request)
+                pool.in_flight += 1
+            pool.next_request += 1
+        elif now == pool.next_block:
+            mine_block(world)
+            pool.next_block += pool.block_seconds
+        else:
+            return
+        if pool.waiting.size:
+            route(world)
+
+
+@compiled
+def _attend(world: World, n: int) -> None:
+    pool, node = world.pool[0], world.nodes[n]
+    for s in range(pool.running.slots):
+        if world.slots[n, s].ends <= pool.now:
+            _finish(world, n, vacate(pool, node, world.slots[n, s]))
+    if node.changes_at <= pool.now and node.state == STARTING and node.lifetime >= 0:
+        node.state, node.changes_at = ACTIVE, pool.now + node.lifetime
+        pool.ready += 1
+        pool.counts.activations += _counts(world)
+    failed = node.changes_at <= pool.now
+    if failed or node.first_expiry <= pool.now:
+        lapse_chunks(world, n, NEVER if failed else pool.now)
+    if failed:
+        return_requests(world, n)
+        pool.counts.failures += _counts(world)
+    else:
+        dispatch(world, n)
+    if failed or (node.state == DRAINING and requests_at(node) + node.chunks == 0):
+        _close(world, n)
+
+
+@compiled
+def _finish(world: World, n: int, index: int) -> None:
+    pool, node = world.pool[0], world.nodes[n]
+    if index < pool.requests:
+        pool.in_flight -= 1
+        if pool.route == ON_CHAIN:
+            count_exchange(pool, node, pool.now)
+        return
+    chunk = world.chunks[world.work[index].chunk]
+    chunk.unfinished -= 1
+    if not chunk.unfinished:
+        chunk.node = NOBODY
+        node.chunks -= 1
+        count_exchange(pool, node, pool.now)
+
+
+@compiled
+def _resize(world: World, target: int) -> None:
+    """As `NodeAllocator` does it when all offers are alike: starting nodes go first, then the newest."""
+    pool, nodes = world.pool[0], world.nodes
+    before = pool.live
+    while pool.live < target and pool.open < pool.max_nodes:
+        _open(world)
+    while pool.live > target:
+        kind = STARTING if pool.live > pool.ready else ACTIVE
+        newest = NOBODY
+        for n in range(pool.top):
+            if nodes[n].state == kind and (newest == NOBODY or nodes[n].lease > nodes[newest].lease):
+                newest = n
+        if requests_at(nodes[newest]) + nodes[newest].chunks:
+            _leave_fleet(world, newest)
+            nodes[newest].state = DRAINING
+        else:
+            _close(world, newest)
+    pool.counts.rebalances += math.ceil(abs(pool.live - before) / pool.max_changes) * _counts(world)
+    pool.soonest = NOBODY
+
+
+@compiled
+def _open(world: World) -> None:
+    pool, n = world.pool[0], 0
+    while world.nodes[n].state != UNUSED:
+        n += 1
+    node = world.nodes[n]
+    node.state, node.lease, node.opened = STARTING, pool.leases, pool.now
+    node.lifetime = world.lifetimes[pool.leases % len(world.lifetimes)]
+    node.changes_at = pool.now + (pool.start_seconds if node.lifetime >= 0 else pool.start_deadline)
+    node.first_expiry, node._updated = NEVER, -NEVER
+    node.credit = node.claim_credit = node.passed_over = 0
+    world.due[n] = node.changes_at
+    pool.top = max(pool.top, n + 1)
+    pool.leases += 1
+    pool.live += 1
+    pool.open += 1
+    pool.counts.launches += _counts(world)
+
+
+@compiled
+def _leave_fleet(world: World, n: int) -> None:
+    pool, state = world.pool[0], world.nodes[n].state
+    pool.live -= state != DRAINING
+    pool.ready -= state == ACTIVE
+    world.load[n] = FULL
+
+
+@compiled
+def _close(world: World, n: int) -> None:
+    pool, node = world.pool[0], world.nodes[n]
+    _leave_fleet(world, n)
+    node.state, world.due[n] = UNUSED, NEVER
+    pool.open -= 1
+    pool.counts.releases += _counts(world)
+    while pool.top and world.nodes[pool.top - 1].state == UNUSED:
+        pool.top -= 1
+
+    start, end = max(node.opened, pool.report_from), min(pool.now, pool.report_until)
+    if start < end:
+        start, end, length = start - pool.report_from, end - pool.report_from, pool.step_seconds
+        pool.counts.node_seconds += end - start
+        for i in range(int(start / length), min(int(end / length) + 1, len(world.fleet))):
+            world.fleet[i] += min(end, (i + 1) * length) - max(start, i * length)
+
+
+@compiled
+def _counts(world: World) -> int:
+    pool = world.pool[0]
+    return int(pool.report_from <= pool.now < pool.report_until)

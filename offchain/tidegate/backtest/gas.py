@@ -1,0 +1,48 @@
+"""The gas that a simulated pool's transactions would use, whoever pays for it."""
+
+import numpy as np
+
+from tidegate.backtest.scenario import Scenario
+from tidegate.backtest.state import Array, World
+from tidegate.gateway.config import GatewayConfig
+
+GAS = {
+    "submit": 60_000,
+    "exchange": 70_000,
+    "request": 20_000,
+    "chunk": 80_000,
+    "job": 200_000,
+    "report": 60_000,
+    "settle": 100_000,
+    "attest": 70_000,
+    "attest_lease": 10_000,
+    "rebalance": 150_000,
+    "open": 130_000,
+    "release": 100_000,
+}
+SETTLE_SECONDS = GatewayConfig().settle_seconds
+
+
+def gas_used(scenario: Scenario, world: World, reports: Array) -> int:
+    counts, term = world.pool[0]["counts"], scenario.pool.leasing.term_seconds
+    within = np.searchsorted(scenario.workload.arrivals, [scenario.start, scenario.end])
+    reports = reports[(reports >= scenario.start) & (reports < scenario.end)]
+    fast = scenario.conditions.lane == "fast"
+    jobs = scenario.workload.jobs["arrival"]
+    # The monitor renews all leases together, four times a term.
+    rented_seconds = np.minimum(world.fleet, world.pool[0]["step_seconds"]).sum()
+    transactions = {
+        "submit": 0 if fast else within[1] - within[0],
+        "exchange": counts["exchanges"],
+        "request": counts["request_claims"],
+        "chunk": counts["chunk_claims"],
+        "job": ((jobs >= scenario.start) & (jobs < scenario.end)).sum(),
+        "report": len(reports) if fast else 0,
+        "settle": len(np.unique(reports // SETTLE_SECONDS)) if fast else 0,
+        "attest": rented_seconds / (term / 4) + counts["activations"],
+        "attest_lease": counts["node_seconds"] / (term / 4),
+        "rebalance": counts["rebalances"],
+        "open": counts["launches"],
+        "release": counts["releases"],
+    }
+    return round(sum(GAS[name] * float(count) for name, count in transactions.items()))
