@@ -1,0 +1,180 @@
+"""What the marketplaces share: a create call that is not safe to repeat, and nodes on strangers' machines."""
+
+import asyncio
+import logging
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
+
+from pydantic import Field
+
+from tidegate.drivers.api import CallFailed, PlatformApi, Refused, Unanswered
+from tidegate.drivers.loading import DriverOptions
+from tidegate.drivers.polling import PollTimer
+from tidegate.drivers.protocol import CannotDeliver, DriverError, Node, NodeSpec, NodeState, NodeTag
+from tidegate.drivers.relay import Relay
+from tidegate.retrying import retrying
+from tidegate.web.outbound import UnsafeUrl, UrlPolicy
+
+log = logging.getLogger(__name__)
+
+MAX_PAGES = 200
+
+
+class RentedOptions(DriverOptions):
+    allow_plain_http: bool = False
+    """Allows nodes without TLS, which exposes prompts and the node's key to the network."""
+    allow_private_nodes: bool = False
+    """Lets a host name an address inside the keeper's own network as its node's."""
+    poll_seconds: float = Field(default=7, ge=0, le=60)
+    """The platform is asked about its nodes no more often than this."""
+
+
+class RentalFailed(Exception):
+    """The node will not come, or has gone. The message says why."""
+
+
+@dataclass
+class Rental:
+    """One resource on the platform. Nothing here is needed to find it again after a restart."""
+
+    id: str
+    node: Node
+    spec: NodeSpec | None = None
+    """None until the keeper has said that it wants the node."""
+    known_since: float = field(default_factory=time.monotonic)
+
+    @property
+    def age(self) -> float:
+        return time.monotonic() - self.known_since
+
+
+class RentedDriver(ABC):
+    """Each resource is named by its tag. Once seen, it is read by its id, since a paged list can lag or skip."""
+
+    def __init__(self, options: RentedOptions, api: PlatformApi, always_stream: bool = False) -> None:
+        self._api, self._timer = api, PollTimer(options.poll_seconds)
+        self._relay = Relay(UrlPolicy(options.allow_plain_http, options.allow_private_nodes), always_stream)
+        self._rentals: dict[NodeTag, Rental] = {}
+        self._ended: deque[str] = deque(maxlen=4096)
+        self._locks: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
+
+    @abstractmethod
+    async def _page(self, number: int) -> tuple[Sequence[tuple[str, str, bool]], bool]:
+        """From page 0: each live resource's name, id and whether it runs yet; and whether more pages follow."""
+
+    @abstractmethod
+    async def _create(self, spec: NodeSpec) -> str:
+        """Ask once for the resource, and return its id."""
+
+    @abstractmethod
+    async def _advance(self, rental: Rental) -> str | None:
+        """Take the next step towards a running node, and return its address if it has one. Raises `RentalFailed`."""
+
+    @abstractmethod
+    async def _extend(self, rental: Rental, expires_at: float) -> None:
+        """Keep the platform from ending the resource before `expires_at`."""
+
+    @abstractmethod
+    async def _destroy(self, resource: str) -> None:
+        """End the resource's bill. It may have ended already."""
+
+    async def start(self, spec: NodeSpec) -> None:
+        async def attempt() -> None:
+            await self._survey(spec.tag.scope)  # finds the resource if an earlier reply was lost
+            if spec.tag not in self._rentals:
+                await self._adopt(spec.tag, await self._create(spec))
+            self._rentals[spec.tag].spec = spec
+
+        async with self._lock(spec.tag):
+            try:
+                await retrying(Unanswered, attempts=3)(attempt)
+            except Refused as error:
+                raise CannotDeliver(str(error)) from None
+
+    async def renew(self, spec: NodeSpec) -> None:
+        async with self._lock(spec.tag):
+            if spec.tag not in self._rentals:
+                await self._survey(spec.tag.scope)
+            rental = self._rentals.get(spec.tag)
+            if rental and rental.node.state != NodeState.FAILED:
+                rental.spec = spec
+                await self._extend(rental, spec.expires_at)
+
+    async def stop(self, tag: NodeTag) -> None:
+        async with self._lock(tag):
+            if tag not in self._rentals:
+                await self._survey(tag.scope)
+            if rental := self._rentals.get(tag):
+                await self._end(rental.id)
+                del self._rentals[tag]
+                self._relay.forget(tag)
+
+    async def list(self, scope: str) -> Sequence[Node]:
+        async with self._lock("listing"):
+            if self._timer.is_due(scope):
+                await self._relay.open()
+                await self._survey(scope)
+                await asyncio.gather(*(self._refresh(tag) for tag in tuple(self._rentals) if tag.scope == scope))
+                self._timer.polled(scope)
+        return [rental.node for tag, rental in sorted(self._rentals.items()) if tag.scope == scope]
+
+    async def close(self) -> None:
+        await self._relay.close()
+        await self._api.close()
+
+    async def _survey(self, scope: str) -> None:
+        found: list[tuple[bool, NodeTag, str]] = []
+        for number in range(MAX_PAGES):
+            resources, more = await self._page(number)
+            for name, resource, runs in resources:
+                if (tag := NodeTag.parse(name)) and tag.scope == scope:
+                    found.append((not runs, tag, resource))
+            if not more:
+                break
+        else:
+            raise DriverError(f"the account has more than {MAX_PAGES} pages of live resources")
+        for _, tag, resource in sorted(found):
+            await self._adopt(tag, resource)
+
+    async def _adopt(self, tag: NodeTag, resource: str) -> None:
+        if resource in self._ended:
+            return
+        rental = self._rentals.setdefault(tag, Rental(resource, Node(tag, NodeState.STARTING, None)))
+        if rental.id != resource:
+            log.warning("lease %d: ending %s, a second node left by a lost reply", tag.lease, resource)
+            await self._end_or_warn(resource)
+
+    async def _refresh(self, tag: NodeTag) -> None:
+        async with self._lock(tag):
+            rental = self._rentals.get(tag)
+            if rental is None:
+                return
+            if rental.node.state != NodeState.FAILED:
+                try:
+                    if root := await self._advance(rental):
+                        rental.node = Node(tag, NodeState.RUNNING, self._relay.route(tag, root), f"at {root}")
+                except (RentalFailed, UnsafeUrl) as error:
+                    rental.node = Node(tag, NodeState.FAILED, None, str(error))
+                except CallFailed as error:
+                    log.warning("lease %d: no news of its node: %s", tag.lease, error)
+            # At once, so that the bill does not depend on the keeper getting its decline on chain.
+            if rental.node.state == NodeState.FAILED:
+                await self._end_or_warn(rental.id)
+
+    async def _end(self, resource: str) -> None:
+        if resource not in self._ended:
+            await self._destroy(resource)
+            self._ended.append(resource)
+
+    async def _end_or_warn(self, resource: str) -> None:
+        try:
+            await self._end(resource)
+        except CallFailed as error:
+            log.warning("%s could not be ended yet, and may still bill: %s", resource, error)
+
+    def _lock(self, subject: object) -> asyncio.Lock:
+        return self._locks.setdefault(subject, asyncio.Lock())
