@@ -1,8 +1,6 @@
 """One try of one request on one lease: hold the money, relay the reply, and charge for what was relayed."""
 
 import asyncio
-import logging
-import time
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -14,18 +12,15 @@ from pydantic_core import to_json
 from tidegate.gateway.channels import Channels
 from tidegate.gateway.ledger import Ledger
 from tidegate.gateway.order import Order
-from tidegate.gateway.pools import SUSPECT_SECONDS, Route, ServedPool
+from tidegate.gateway.pools import Route, ServedPool
 from tidegate.gateway.usage import BadReply, StreamTally, Tally
 from tidegate.inference import MAX_ANSWER_BYTES, RESPONSES, BadRequest, parse_object
 from tidegate.web.handoff import FROM_NODE, NODE_DROPPED, Handoff
 from tidegate.web.outbound import KeeperCaller, ReplyTooLarge, UnsafeUrl, read_limited
 from tidegate.web.serving import EVENT_STREAM_HEADERS, ApiError, error_body, hang_up, postpone
 
-log = logging.getLogger(__name__)
-
 NOTE_SECONDS = 1
 """How often a stream's cost so far is written down, and so the most of it that a crash leaves unpaid."""
-_MAX_ERROR_BYTES = 2**16
 _MAX_MESSAGE_CHARACTERS = 1000
 _LAST_WORD_SECONDS = 2
 _TAIL_SECONDS = 0.1
@@ -92,10 +87,11 @@ class Attempt:
             ours = isinstance(error, UnsafeUrl | ReplyTooLarge | BadReply)
             reason = str(error) if ours else type(error).__name__
             if self._stream is None:
-                self._suspect(reason)
+                if isinstance(error, (*_UNREACHED, TimeoutError)):
+                    route.suspect(reason)
                 raise NotServed(Miss.DOWN if isinstance(error, _UNREACHED) else Miss.FAILED, reason) from None
             if not isinstance(error, TimeoutError):  # which a client that stops reading also causes
-                self._suspect(reason)
+                route.suspect(reason)
             await self._end_with_error(self._stream, f"the node's answer broke off ({reason})")
             return self._stream
         finally:
@@ -171,22 +167,17 @@ class Attempt:
             hang_up(self.request)
 
     async def _refusal(self, answer: aiohttp.ClientResponse) -> Exception:
-        status, said = answer.status, _error_fields(await read_limited(answer, _MAX_ERROR_BYTES))
+        status, said = answer.status, _error_fields(await read_limited(answer, MAX_ANSWER_BYTES))
         message = said.get("message") or f"HTTP {status}"
         if status == 429:
             return NotServed(Miss.BUSY)
         if FROM_NODE in answer.headers and status in (400, 404, 413, 422, 501):
             return ApiError(400 if status == 501 else status, message, code=said.get("code"), param=said.get("param"))
-        self._suspect(f"HTTP {status}")
         if said.get("code") == NODE_DROPPED:
             return NotServed(Miss.DROPPED, message)
+        if status != 500:
+            self.route.suspect(f"HTTP {status}")
         return NotServed(Miss.FAILED if status in (500, 504) else Miss.DOWN, message)
-
-    def _suspect(self, reason: str) -> None:
-        now = time.monotonic()
-        if now >= self.route.failed_at + SUSPECT_SECONDS:
-            log.warning("lease %d of %s failed a request: %s", self.route.payee.lease, self.pool.model, reason)
-            self.route.failed_at = now
 
     def _cost(self, tally: Tally) -> int:
         # The price may have risen since the money was held.

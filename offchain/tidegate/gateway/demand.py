@@ -47,7 +47,6 @@ class Demand:
         self._wants_a_node, self._reported_at = False, now
         return report
 
-    def put_back(self, requests: int, units: int) -> None:
-        """A report certainly failed. One that keeps failing is not added up, or it would arrive as a false spike."""
-        self._requests, self._units = max(self._requests, requests), max(self._units, units)
-        self._reported_at = -math.inf
+    def report_failed(self) -> None:
+        """Its counts are dropped, or an outage would end in a false spike. The pool is still woken."""
+        self._wants_a_node, self._reported_at = True, -math.inf

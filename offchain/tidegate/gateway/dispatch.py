@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from dataclasses import dataclass, field
 
 from aiohttp import web
 
@@ -17,42 +18,72 @@ MAX_FAILURES = 3
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.05, 1.0
 
 
+@dataclass(slots=True)
+class _Misses:
+    """What has gone wrong for one request."""
+
+    failures: list[tuple[Route, NotServed]] = field(default_factory=list)
+    tried: set[Route] = field(default_factory=set)
+    """In this pass over the leases."""
+    busy: bool = False
+
+    def add(self, route: Route, refusal: NotServed) -> None:
+        self.tried.add(route)
+        self.busy = self.busy or refusal.miss is Miss.BUSY
+        if refusal.miss in (Miss.FAILED, Miss.DROPPED):
+            self.failures.append((route, refusal))
+        if len(self.failures) == MAX_FAILURES:
+            raise _failed(refusal) from None
+
+    def start_again(self) -> None:
+        """Leases that were busy or down get another chance. One that took the request and failed does not."""
+        failed = {route: refusal for route, refusal in self.failures if refusal.miss is Miss.FAILED}
+        if failed and not self.busy:
+            raise _failed(failed.popitem()[1])
+        self.tried, self.busy = set(failed), False
+
+
 async def dispatch(
     relay: Relay, request: web.Request, order: Order, pool: ServedPool, wait_seconds: float
 ) -> web.StreamResponse:
-    deadline, pause = time.monotonic() + wait_seconds, FIRST_PAUSE_SECONDS
-    # Another model's vectors would be useless beside this one's.
-    fallback = None if order.inference.path == EMBEDDINGS else pool.fallback
-    failures: dict[Route, NotServed] = {}
-    order.allowance(pool)
+    deadline, pause, misses = time.monotonic() + wait_seconds, FIRST_PAUSE_SECONDS, _Misses()
+    order.allowance(pool)  # A request that its key can't pay for is no demand.
     _count(order, pool)
-    chances, counted_in_fallback = MAX_FAILURES, False
+    counted = {pool}
     while True:
-        tried, busy = set(failures), False
-        for candidate in (pool, fallback) if fallback and not fallback.paused else (pool,):
-            while route := candidate.choose(order.lane, tried):
-                relay.channels.require_usable(order.account)
-                if candidate is fallback and not counted_in_fallback:
-                    _count(order, candidate)
-                    counted_in_fallback = True
-                try:
-                    return await Attempt(relay, request, order, candidate, route).run(_left(deadline))
-                except NotServed as refusal:
-                    tried.add(route)
-                    busy = busy or refusal.miss is Miss.BUSY
-                    if refusal.miss is Miss.FAILED:
-                        failures[route] = refusal
-                    chances -= refusal.miss in (Miss.FAILED, Miss.DROPPED)
-                    if not chances:
-                        raise _failed(refusal) from None
-            if busy or failures:
-                break  # The pool has nodes, so its fallback is not called for.
-        if failures and not busy:
-            raise _failed(next(reversed(failures.values())))
+        while choice := _choose(order, pool, misses):
+            serving, route = choice
+            relay.channels.require_usable(order.account)
+            if serving not in counted:
+                _count(order, serving)
+                counted.add(serving)
+            try:
+                reply = await Attempt(relay, request, order, serving, route).run(_left(deadline))
+            except NotServed as refusal:
+                misses.add(route, refusal)
+                continue
+            # Only now is it clear that the request was not to blame.
+            for failed, _ in misses.failures:
+                if failed is not route:
+                    failed.suspect("another lease could answer it")
+            return reply
+        busy = misses.busy
+        misses.start_again()
         if not _left(deadline):
             raise _turned_away(pool, busy)
         await asyncio.sleep(min(pause, _left(deadline)))
         pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
+
+
+def _choose(order: Order, pool: ServedPool, misses: _Misses) -> tuple[ServedPool, Route] | None:
+    if route := pool.choose(order.lane, misses.tried):
+        return pool, route
+    has_nodes, fallback = (misses.busy or misses.failures) and pool.choose(order.lane), pool.fallback
+    # Another model's vectors would be useless beside this one's.
+    if has_nodes or fallback is None or fallback.paused or order.inference.path == EMBEDDINGS:
+        return None
+    route = fallback.choose(order.lane, misses.tried)
+    return (fallback, route) if route else None
 
 
 def _count(order: Order, pool: ServedPool) -> None:

@@ -1,20 +1,22 @@
 """One pool as the fast lane sees it: its prices, its demand, and the leases that can take a request."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from tidegate.chain.enums import State
-from tidegate.chain.sender import OutcomeUnknown, Sender
+from tidegate.chain.sender import Sender
 from tidegate.chain.view import PoolView
 from tidegate.errors import TidegateError
 from tidegate.gateway.demand import Demand
 from tidegate.gateway.ledger import Payee
 from tidegate.scheduling import Lane
 from tidegate.web.serving import postpone
+
+log = logging.getLogger(__name__)
 
 SUSPECT_SECONDS = 10
 """How long a lease that failed a request is chosen only as a last resort."""
@@ -32,6 +34,13 @@ class Route:
     failed_at: float = -SUSPECT_SECONDS
     in_flight: tuple[set[asyncio.Timeout], set[asyncio.Timeout]] = field(default_factory=lambda: (set(), set()))
     """By lane, the time limit of each request that the lease has from this gateway."""
+
+    def suspect(self, reason: str) -> None:
+        """`reason` is logged, so it must be none of the node's own words, which can quote a prompt."""
+        now = time.monotonic()
+        if now >= self.failed_at + SUSPECT_SECONDS:
+            log.warning("lease %d of pool %s failed a request: %s", self.payee.lease, self.payee.pool, reason)
+            self.failed_at = now
 
     def rank(self, lane: Lane, now: float) -> tuple[bool, float, float]:
         """Lower is better. Interactive requests go ahead of flex ones, so they care less about them."""
@@ -104,8 +113,7 @@ class ServedPool:
             self.demand.want_a_node()
         if report := self.demand.take(bucket_seconds, window_seconds, time.monotonic()):
             try:
-                with suppress(OutcomeUnknown):
-                    await sender.send(pool.queue.report_demand(*report))
+                await sender.send(pool.queue.report_demand(*report))
             except TidegateError:
-                self.demand.put_back(*report)
+                self.demand.report_failed()
                 raise

@@ -1,0 +1,134 @@
+"""The keeper's front over real sockets, before a node that does as each request's body says."""
+
+import asyncio
+import secrets
+from collections import defaultdict
+from types import SimpleNamespace
+
+import aiohttp
+import pytest
+from aiohttp import web
+
+from tests.e2e.support import until
+from tidegate.chain.signer import KeySigner
+from tidegate.keeper.front import Front
+from tidegate.keeper.node import RunningNode
+from tidegate.scheduling import Lane, Limits
+from tidegate.web.handoff import Handoff
+from tidegate.web.serving import create_app, listening
+from tidegate.web.tokens import TokenIssuer, keeper_audience
+
+GATEWAY, STRANGER = (KeySigner(secrets.token_bytes(32)) for _ in range(2))
+FLOOD_BYTES = 256 * 2**20
+
+
+class Node:
+    def __init__(self):
+        self.started, self.written = [], 0
+        self.finish = defaultdict(asyncio.Event)
+
+    async def answer(self, request):
+        name = await request.text()
+        self.started.append(name)
+        stream = web.StreamResponse()
+        await stream.prepare(request)
+        await stream.write(name.encode())
+        while name == "flood" and self.written < FLOOD_BYTES:
+            await stream.write(bytes(2**16))
+            self.written += 2**16
+        if name.startswith("hold"):
+            await self.finish[name].wait()
+        if name == "hold, then crash":
+            request.transport.abort()
+        return stream
+
+
+@pytest.fixture
+async def keeper():
+    async def read(address):
+        return address == GATEWAY.address, 0
+
+    node, app = Node(), create_app(2**20)
+    app.router.add_post("/v1/completions", node.answer)
+    authority = SimpleNamespace(has_role=lambda role, address: address)
+    deployment = SimpleNamespace(authority=authority, registry_address="registry", chain_id=1)
+    pool = SimpleNamespace(allocator_address="pool")
+    view = SimpleNamespace(deployment=deployment, pool=pool, chain=SimpleNamespace(read=read))
+    async with listening(app, "127.0.0.1", 0) as node_port, aiohttp.ClientSession() as http:
+        running = RunningNode(http, pool, f"http://127.0.0.1:{node_port}", "key", Limits(2), 60)
+        front = Front(SimpleNamespace(view=view, provider="provider", nodes={1: running}))
+        async with listening(front.app, "127.0.0.1", 0) as port:
+
+            async def post(name, signer=GATEWAY, **handoff):
+                headers = TokenIssuer(signer).headers(keeper_audience(deployment, "provider"))
+                url = f"http://127.0.0.1:{port}/pools/pool/leases/1/v1/completions"
+                return await http.post(url, data=name, headers=headers | Handoff(**handoff).headers())
+
+            yield SimpleNamespace(post=post, node=node, scheduler=running.scheduler)
+            await until(lambda: not any(map(running.load, Lane)))  # No test may leak a slot.
+
+
+async def test_only_a_holder_of_the_role_is_answered(keeper):
+    assert (await keeper.post("a", STRANGER)).status == 403
+    assert (await keeper.post("b", wait_seconds=float("nan"))).status == 400
+    assert await (await keeper.post("c")).text() == "c"
+    assert keeper.node.started == ["c"]
+
+
+async def test_a_stream_arrives_as_it_is_made_and_a_crash_is_not_taken_for_its_end(keeper):
+    stream = await keeper.post("hold, then crash", stream=True)
+    assert await stream.content.readany() == b"hold, then crash"
+    keeper.node.finish["hold, then crash"].set()
+    with pytest.raises(aiohttp.ClientPayloadError):
+        await stream.read()
+
+
+async def test_a_caller_that_stops_reading_holds_back_the_node_and_then_loses_its_slot(keeper):
+    async with await keeper.post("flood", stream=True, silence_seconds=0.5):
+        await until(lambda: not keeper.scheduler.running(Lane.INTERACTIVE))
+        assert 0 < keeper.node.written < FLOOD_BYTES / 4
+
+
+async def test_hanging_up_and_running_out_of_time_free_the_place_and_the_slot(keeper):
+    streams = [await keeper.post("hold", stream=True) for _ in range(2)]
+    assert (await keeper.post("late", wait_seconds=0.05)).status == 429
+    waiting = asyncio.create_task(keeper.post("gone"))
+    await until(lambda: keeper.scheduler.waiting(Lane.INTERACTIVE))
+    waiting.cancel()
+    await until(lambda: not keeper.scheduler.waiting(Lane.INTERACTIVE))
+    for stream in streams:
+        stream.close()
+    assert (await keeper.post("hold silent", silence_seconds=0.3)).status == 504
+    assert (await keeper.post("at once", wait_seconds=0)).status == 200
+    assert keeper.node.started == ["hold", "hold", "hold silent", "at once"]
+
+
+async def test_clients_of_one_gateway_take_turns(keeper):
+    streams = [await keeper.post(f"hold {n}", stream=True) for n in range(2)]
+    waiting = []
+    for name, client in [("many", 1)] * 4 + [("few", 2)]:
+        waiting.append(asyncio.create_task(keeper.post(name, client=client)))
+        await until(lambda: keeper.scheduler.waiting(Lane.INTERACTIVE) == len(waiting))
+    keeper.node.finish["hold 0"].set()
+    await asyncio.gather(*waiting)
+    assert keeper.node.started[2:] == ["many", "few", "many", "many", "many"]
+    streams[1].close()
+
+
+async def test_whole_batch_answers_borrow_the_reserve_and_are_run_again(keeper):
+    batch = [asyncio.create_task(keeper.post("hold", lane=Lane.BATCH)) for _ in range(2)]
+    await until(lambda: len(keeper.node.started) == 2)
+    assert (await keeper.post("urgent")).status == 200
+    await until(lambda: len(keeper.node.started) == 4)
+    keeper.node.finish["hold"].set()
+    assert [await reply.text() for reply in await asyncio.gather(*batch)] == ["hold", "hold"]
+
+
+async def test_streamed_batch_work_never_borrows_and_is_never_run_again(keeper):
+    stream = await keeper.post("hold", lane=Lane.BATCH, stream=True)
+    assert (await keeper.post("more", lane=Lane.BATCH, stream=True, wait_seconds=0.1)).status == 429
+    urgent = await keeper.post("hold urgent", stream=True)
+    assert (await keeper.post("also urgent", wait_seconds=0.3)).status == 429
+    keeper.node.finish["hold"].set()
+    assert await stream.text() == "hold"
+    urgent.close()
