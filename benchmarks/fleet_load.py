@@ -70,7 +70,7 @@ class Load:
         await stack.chain.request("anvil_impersonateAccount", client.address)
         first = await stack.chain.nonce(client.address)
         for nonce in range(first, first + count):
-            transaction = as_request(call, client.address) | {"gas": hex(250_000), "nonce": hex(nonce)}
+            transaction = as_request(call, client.address) | {"gas": hex(250_000), "gasPrice": hex(10**9), "nonce": hex(nonce)}
             await stack.chain.request("eth_sendTransaction", transaction)
             if nonce % 100 == 0:
                 await stack.chain.request("evm_mine")

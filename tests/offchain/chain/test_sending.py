@@ -54,7 +54,7 @@ async def test_a_revert_in_its_block_is_named_too(local, deployed):
     await until(lambda: waiting_transactions(local))
     await local.chain.request("anvil_setBalance", queue.address, "0x0")
     await local.chain.request("evm_mine")
-    with pytest.raises(TransactionFailed, match="reverted in 0x.*InsufficientBalance"):
+    with pytest.raises(TransactionFailed, match=r"reverted in 0x.*InsufficientBalance"):
         await send
 
 
@@ -142,5 +142,5 @@ async def test_a_transaction_that_may_yet_land_is_not_called_failed(local, relay
 
 
 async def test_an_account_without_gas_money_is_told(local):
-    with pytest.raises(TransactionFailed, match="(?i)insufficient funds"):
+    with pytest.raises(TransactionFailed, match=r"(?i)insufficient funds"):
         await Sender(local.chain, KeySigner("01" * 32)).send(Call(RECIPIENT, b"", "nothing"))
