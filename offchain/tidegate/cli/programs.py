@@ -14,15 +14,21 @@ keeper_config_option = click.option(
 
 @click.command()
 @keeper_config_option
+@click.option("--dry-run", is_flag=True, help="Print what would be sent to the platform for each offer, and stop.")
 @with_session
-async def keeper(session: Session, config: Path) -> None:
+async def keeper(session: Session, config: Path, dry_run: bool) -> None:
     """Run a node for each of a provider's leases, and serve work on them."""
     from tidegate.files import read_file
     from tidegate.keeper.config import KeeperConfig
+    from tidegate.keeper.dry_run import describe_starts
     from tidegate.keeper.program import run_keeper
 
+    settings = read_file(config, KeeperConfig)
+    if dry_run:
+        click.echo(await describe_starts(session.chain, session.signer, session.deployment, settings))
+        return
     log_to_stderr()
-    await run_keeper(session.unattended_sender, session.deployment, read_file(config, KeeperConfig))
+    await run_keeper(session.unattended_sender, session.deployment, settings)
 
 
 @click.command()

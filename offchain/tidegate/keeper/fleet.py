@@ -15,7 +15,7 @@ from tidegate.chain.enums import State
 from tidegate.chain.sender import Sender
 from tidegate.chain.upkeep import LEASES_PER_CALL
 from tidegate.chain.view import PoolView
-from tidegate.drivers import CannotDeliver, Driver, Node, NodeSpec, NodeState, NodeTag
+from tidegate.drivers import CannotDeliver, Driver, DriverError, Node, NodeSpec, NodeState, NodeTag
 from tidegate.errors import TidegateError
 from tidegate.keeper.node import RunningNode, limits_for
 from tidegate.scheduling import Lane
@@ -50,7 +50,11 @@ class Fleet:
         self._renewed_until: dict[int, int] = {}
 
     async def reconcile(self) -> None:
-        listed = {node.tag.lease: node for node in await self.driver.list(self._scope)}
+        try:
+            listed = {node.tag.lease: node for node in await self.driver.list(self._scope)}
+        except DriverError as error:
+            await self._decline_unstarted(f"its platform can't be used: {error}")
+            raise
         # Judged by the clock as well as by the chain, so that nodes stop on time even if the chain is out of reach.
         wanted = {
             lease_id: lease
@@ -127,6 +131,13 @@ class Fleet:
         self.nodes.pop(lease_id, None)
         self._declining.add(lease_id)
 
+    async def _decline_unstarted(self, reason: str) -> None:
+        """Otherwise the pool would wait out the start deadline before it took the next offer."""
+        for lease_id, lease in list(self.view.leases.items()):
+            is_new = lease.state == State.STARTING and lease_id not in self._wanted_in.keys() | self._declining
+            if is_new and (await self.view.offer(lease.offer)).provider == self.provider:
+                self._decline(lease_id, reason)
+
     async def _stop(self, node: Node) -> None:
         log.info("lease %d: stopping its node", node.tag.lease)
         await self.driver.stop(node.tag)
@@ -136,7 +147,8 @@ class Fleet:
         offer, tag = await self.view.offer(lease.offer), NodeTag(self._scope, lease_id)
         api_key = hmac.new(self._secret, str(tag).encode(), "sha256").hexdigest()
         expires_at = time.time() + lease.expiry - self.view.now()
-        return NodeSpec(tag, self.view.pool.model, lease.slots, offer.gpu, offer.region, api_key, expires_at)
+        rent = self.view.deployment.currency.in_dollars(lease.price_per_hour)
+        return NodeSpec(tag, self.view.pool.model, lease.slots, offer.gpu, offer.region, api_key, expires_at, rent)
 
     def _is_over(self, lease_id: int) -> bool:
         """Whether no reorganisation is likely to bring the lease back. A stopped node takes minutes to replace."""

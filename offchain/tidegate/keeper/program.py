@@ -18,7 +18,7 @@ from tidegate.keeper.front import Front
 from tidegate.keeper.serving import Server
 from tidegate.keeper.work import Worker
 from tidegate.payloads.remote import PayloadClient
-from tidegate.retrying import repeat
+from tidegate.retrying import in_background, repeat
 from tidegate.web.serving import listening
 from tidegate.web.tokens import TokenIssuer
 
@@ -34,7 +34,7 @@ async def run_keeper(sender: Sender, deployment: Deployment, config: KeeperConfi
     await view.refresh()
 
     async with AsyncExitStack() as stack:
-        driver = load_driver(config.driver, config.options, config.node)
+        driver = load_driver(config.driver, config.options, config.node, sender.signer)
         stack.push_async_callback(driver.close)
         # Claims and clients set the time limits, and the schedulers limit the connections.
         timeout = aiohttp.ClientTimeout(sock_connect=10)
@@ -57,20 +57,17 @@ async def run_keeper(sender: Sender, deployment: Deployment, config: KeeperConfi
 
         view.listeners.append(on_block)
         poll_seconds = view.chain.profile.poll_seconds
-        # Not in a task group: these must outlive this task's cancellation for as long as it drains.
-        loops = asyncio.gather(
+        async with in_background(
             repeat("reading the chain", view.refresh, poll_seconds),
             repeat("reconciling", fleet.reconcile, 2 * poll_seconds, new_block),
             repeat("changing leases", fleet.send_lease_changes, poll_seconds),
             repeat("serving", server.step, poll_seconds, server.wake),
             repeat("upkeep", lambda: upkeep(view, sender), config.upkeep_seconds),
-        )
-        try:
-            await asyncio.shield(loops)
-        finally:
-            await _drain(server, config.drain_seconds)
-            loops.cancel()
-            await asyncio.wait([loops])
+        ):
+            try:
+                await asyncio.Event().wait()
+            finally:
+                await _drain(server, config.drain_seconds)
 
 
 async def _drain(server: Server, seconds: float) -> None:
