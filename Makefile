@@ -6,7 +6,7 @@ export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
 export TIDEGATE_LLAMA_SERVER ?= llama-server
 export TIDEGATE_REAL_MODEL ?= $(CURDIR)/.build/model/smollm2.gguf
 
-.PHONY: setup demo test test-install test-real-model lint format artifacts lock
+.PHONY: setup demo test test-install test-platforms test-real-model lint format artifacts lock
 
 setup: .venv/ready
 
@@ -18,6 +18,12 @@ test: setup
 
 test-install: setup
 	pytest -p no:ape_test -m install tests/e2e
+
+# SPECS holds files that others publish; docs/platforms/testing.md says where to get them.
+test-platforms: setup
+	@test -d "$(SPECS)" || { echo "Usage: make test-platforms SPECS=folder (see docs/platforms/testing.md)" >&2; exit 2; }
+	python toolchain/platforms.py
+	TIDEGATE_SPECS="$(SPECS)" pytest -p no:ape_test -m "" tests/offchain/drivers tests/platforms tests/e2e/test_mixed_fleet.py
 
 test-real-model: setup $(TIDEGATE_REAL_MODEL)
 	pytest -p no:ape_test -m real_model tests/e2e

@@ -43,14 +43,15 @@ class DeviceNodes:
 
     async def start(self, tag: NodeTag, order: Order) -> None:
         config = self._config
+        if order.model not in self._drivers:
+            raise CannotDeliver(f"the model {order.model!r} is not among this device's models")
+        if order.slots > config.max_slots:
+            raise CannotDeliver(f"this device gives a node at most {config.max_slots} slots")
         async with self._starting:
-            if tag in self._terms:
+            # A term alone does not show that the node runs: the agent may have been killed just after saving it.
+            if any(node.tag == tag for node in await self.list()):
                 return
-            if order.model not in self._drivers:
-                raise CannotDeliver(f"the model {order.model!r} is not among this device's models")
-            if order.slots > config.max_slots:
-                raise CannotDeliver(f"this device gives a node at most {config.max_slots} slots")
-            if len(self._terms) >= (config.max_nodes or len(config.gpus) or 1):
+            if len(self._terms.keys() - {tag}) >= (config.max_nodes or len(config.gpus) or 1):
                 raise CannotDeliver("this device has no room for another node")
             term = _Term(ends_at=self._end_after(order.seconds_left), key_digest=_digest(order.api_key))
             self._save(tag, term)

@@ -12,7 +12,7 @@ import psutil
 import pytest
 from filelock import FileLock
 
-from tests.offchain.drivers.platforms import (
+from tests.offchain.drivers.support import (
     API_KEY,
     OTHER_SCOPE,
     SCOPE,
@@ -105,7 +105,7 @@ async def test_a_node_sees_only_allowed_variables(local, output, monkeypatch):
 
 
 async def test_no_shell_reads_the_arguments(local, output):
-    model = "a b; $(echo c) * 'é'"
+    model = "a b; `echo c` $HOME * 'é'"
     await local(shell(f'echo "$0"; {IDLE}', "{model}")).start(spec(1, model=model))
     assert await output() == [model]
 

@@ -1,0 +1,130 @@
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+
+from tests.offchain.drivers.fakes.containers import container_template
+from tests.offchain.drivers.fakes.dispersed import KEYS, dispersed_api, render_options
+from tests.offchain.drivers.support import API_KEY, SCOPE, listed_as, spec
+from tests.platforms.specs import ROOT, read_spec
+from tidegate.drivers import CannotDeliver, DriverConfigError, DriverError, NodeState, NodeTemplate, load_driver
+from tidegate.drivers.api import Request
+from tidegate.drivers.render import COMMAND_VARIABLE, sign
+
+TAG = spec(1).tag
+
+
+@pytest.fixture
+async def api(monkeypatch):
+    for name, key in KEYS.items():
+        monkeypatch.setenv(name, key)
+    async with dispersed_api() as started:
+        yield started
+
+
+@pytest.fixture
+def render(api, closing):
+    return lambda **options: closing(load_driver("render", render_options(api.url, **options), container_template()))
+
+
+@pytest.mark.platforms
+def test_the_signer_matches_the_five_vectors():
+    vectors = json.loads(read_spec("dispersed-signing-vectors.json"))
+    assert len(vectors["cases"]) == 5
+    for case in vectors["cases"]:
+        request = Request.build(case["method"], case["path"], case["query"], case["body"])
+        headers = sign(request, vectors["public_key"], vectors["secret_key"], int(vectors["time"]), vectors["nonce"])
+        assert (request.query, request.body.decode()) == (case["canonical_query"], case["canonical_body"])
+        assert headers["X-Signature"] == case["signature"]
+
+
+async def test_the_job_carries_the_offer(api, render):
+    await render(allowed_ips=["203.0.113.7"], extra_ports=[22]).start(spec(1))
+    (job,) = api.live()
+    container = job["parameters"]["parameters"]
+    assert (job["title"], job["task"], job["gpu_name"], job["gpu_count"]) == (str(TAG), "PERSISTENT", "a100", 1)
+    assert (container["image"], container["tag"]) == ("registry.example/stand-in", "1")
+    assert (container["ports"], container["allowed_ips"]) == ([8000, 22], ["203.0.113.7/32"])
+    assert container["env"]["STANDIN_API_KEY"] == API_KEY
+
+
+async def test_a_run_limit_makes_a_batch_job(api, render):
+    await render(max_run_hours=2).start(spec(1))
+    assert [(job["task"], job["max_timeout_run_ms"]) for job in api.live()] == [("BATCH", 7_200_000)]
+
+
+def test_the_example_image_runs_the_command_that_it_is_sent():
+    lines = (ROOT / "examples" / "platforms" / "render.Dockerfile").read_text().splitlines()
+    assert f"FROM {NodeTemplate(preset='vllm').image}" in lines
+    _, *arguments = json.loads(lines[-1].removeprefix("ENTRYPOINT "))
+    env = os.environ | {COMMAND_VARIABLE: json.dumps(["echo", "$HOME 'é'"])}
+    assert subprocess.check_output([sys.executable, *arguments], env=env).decode() == "$HOME 'é'\n"
+
+
+async def test_a_running_job_without_an_address_is_still_starting(api, render):
+    api.shows_addresses, driver = False, render()
+    await driver.start(spec(1))
+    assert [node.state for _ in range(4) for node in await driver.list(SCOPE)] == [NodeState.STARTING] * 4
+    api.shows_addresses = True
+    await listed_as(driver, TAG, NodeState.RUNNING)
+
+
+async def test_a_job_with_an_unknown_status_is_kept_and_cancelled(api, render):
+    driver = render()
+    await driver.start(spec(1))
+    api.live()[0]["status"] = "PREPARING"
+    assert [node.state for node in await driver.list(SCOPE)] == [NodeState.STARTING]
+    await driver.stop(TAG)
+    assert api.live() == []
+
+
+async def test_a_failed_job_is_reported_until_it_is_stopped(api, render):
+    driver = render()
+    await driver.start(spec(1))
+    api.live()[0]["status"] = "FAILED"
+    assert "is FAILED" in (await listed_as(driver, TAG, NodeState.FAILED)).detail
+    await driver.stop(TAG)
+    assert await driver.list(SCOPE) == []
+
+
+@pytest.mark.parametrize(
+    ("has_machines", "options", "cause"),
+    [
+        (False, {"give_up_seconds": 0.05}, "no machine took"),
+        (True, {"allow_plain_http": False}, "set allow_plain_http"),
+    ],
+)
+async def test_a_job_that_cannot_serve_is_cancelled(api, render, has_machines, options, cause):
+    api.has_machines, driver = has_machines, render(**options)
+    await driver.start(spec(1))
+    assert cause in (await listed_as(driver, TAG, NodeState.FAILED)).detail
+    assert (api.live(), api.containers.requests) == ([], [])
+
+
+async def test_a_refusal_declines_the_lease(api, render):
+    with pytest.raises(CannotDeliver, match="must be ASCII"):
+        await render().start(replace(spec(1), gpu="显卡"))
+    api.has_credit = False
+    with pytest.raises(CannotDeliver, match="HTTP 402: insufficient credit"):
+        await render().start(spec(1))
+
+
+async def test_each_retry_is_signed_afresh(api, render):
+    api.faults = [429, 500]
+    await render().check()
+    assert len(api.nonces) == 3
+
+
+async def test_a_wrong_key_is_explained(render, monkeypatch):
+    monkeypatch.setenv("DISPERSED_SECRET_KEY", "sk_wrong")
+    with pytest.raises(DriverError, match=r"HTTP 401.*check DISPERSED_PUBLIC_KEY"):
+        await render().check()
+
+
+@pytest.mark.parametrize(("image", "cause"), [(None, "can't pass a command"), (f"a@sha256:{'0' * 64}", "by its tag")])
+async def test_an_unusable_image_is_refused(render, image, cause):
+    with pytest.raises(DriverConfigError, match=cause):
+        render(image=image)

@@ -1,0 +1,1 @@
+from tests.offchain.drivers.conftest import closing, ioid, plane  # noqa: F401
