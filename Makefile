@@ -6,7 +6,7 @@ export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
 export TIDEGATE_LLAMA_SERVER ?= llama-server
 export TIDEGATE_REAL_MODEL ?= $(CURDIR)/.build/model/smollm2.gguf
 
-.PHONY: setup demo test test-install test-platforms test-real-model lint format artifacts lock
+.PHONY: setup demo test test-browser test-install test-platforms test-real-model lint format artifacts lock
 
 setup: .venv/ready
 
@@ -15,6 +15,9 @@ demo: setup
 
 test: setup
 	ape test
+
+test-browser: setup
+	pytest -p no:ape_test -m browser tests/e2e
 
 test-install: setup
 	pytest -p no:ape_test -m install tests/e2e

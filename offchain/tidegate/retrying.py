@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
 from typing import NoReturn
 
 from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt, wait_random_exponential
@@ -11,6 +13,24 @@ from tenacity import AsyncRetrying, retry_if_exception_type, stop_after_attempt,
 from tidegate.errors import TidegateError
 
 log = logging.getLogger(__name__)
+
+HUNG_SECONDS = 600
+
+
+@dataclass(eq=False)
+class Loop:
+    name: str
+    seconds: float
+    failures: int = 0
+    """In a row."""
+    stepped_at: float = field(default_factory=time.monotonic)
+
+    def is_healthy(self) -> bool:
+        return self.failures < 3 and time.monotonic() < self.stepped_at + 8 * self.seconds + HUNG_SECONDS
+
+
+LOOPS: set[Loop] = set()
+"""Those that `repeat` is running."""
 
 
 def retrying(*errors: type[BaseException], attempts: int = 4) -> AsyncRetrying:
@@ -28,21 +48,23 @@ async def repeat(
 ) -> NoReturn:
     """Run `step` every `seconds`, or as soon as `wake` is set. After a failure it waits longer, up to eightfold."""
     wake = wake or asyncio.Event()
-    failures = 0
-    while True:
-        wake.clear()
-        try:
-            await step()
-            failures = 0
-        except Exception as error:
-            failures += 1
-            log.warning("%s failed: %s", name, error, exc_info=not isinstance(error, TidegateError))
-            await asyncio.sleep(seconds * (2 ** min(failures - 1, 3) - 1))
-        timer = asyncio.get_running_loop().call_later(seconds, wake.set)
-        try:
-            await wake.wait()
-        finally:
-            timer.cancel()
+    LOOPS.add(loop := Loop(name, seconds))
+    try:
+        while True:
+            wake.clear()
+            try:
+                await step()
+                loop.failures = 0
+            except Exception as error:
+                loop.failures += 1
+                log.warning("%s failed: %s", name, error, exc_info=not isinstance(error, TidegateError))
+                await asyncio.sleep(seconds * (2 ** min(loop.failures - 1, 3) - 1))
+            loop.stepped_at = time.monotonic()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await wake.wait()
+    finally:
+        LOOPS.discard(loop)
 
 
 @asynccontextmanager

@@ -2,13 +2,14 @@
 
 import click
 
-from tidegate.cli import backtest, batch, keys, local, platforms, pool, programs, requests
+from tidegate.cli import backtest, batch, keys, local, platforms, pool, programs, requests, status
 
 
 @click.group(
     commands=[
         *programs.COMMANDS,
         *local.COMMANDS,
+        *status.COMMANDS,
         *pool.COMMANDS,
         *requests.COMMANDS,
         *batch.COMMANDS,

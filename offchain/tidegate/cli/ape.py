@@ -11,8 +11,9 @@ from tidegate.chain.deploy import deploy as deploy_contracts
 from tidegate.chain.deployment import Deployment
 from tidegate.chain.rpc import connect
 from tidegate.chain.sender import Receipt, Sender
+from tidegate.cli.logs import log_to_stderr
 from tidegate.cli.programs import keeper_config_option
-from tidegate.cli.running import log_to_stderr, run
+from tidegate.cli.running import run
 from tidegate.cli.session import FILE, deployment_option
 from tidegate.errors import TidegateError
 from tidegate.files import read_file

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import click
 
+from tidegate.cli.logs import log_to_stderr
 from tidegate.cli.programs import keeper_config_option
-from tidegate.cli.running import log_to_stderr, run
+from tidegate.cli.running import run
 from tidegate.cli.session import FILE, Session, with_session
 
 

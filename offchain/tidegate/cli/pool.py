@@ -1,33 +1,9 @@
 """Operators' commands."""
 
-import json
 
 import click
 
-from tidegate.cli.session import Session, json_option, model_option, with_session, yes_option
-
-
-@click.command()
-@json_option
-@model_option
-@with_session
-async def status(session: Session, as_json: bool, model: str | None) -> None:
-    """Show a pool's request rate, load level, target and fleet."""
-    from tidegate.chain.enums import Cause, Level, Signal
-
-    pool = session.deployment.pool(model)
-    decision, fleet = await session.chain.read(pool.allocator.signal())
-    facts = decision._asdict() | {
-        "level": Level(decision.level).name.lower(),
-        "signal": Signal(decision.signal).name.lower(),
-        "cause": Cause(decision.cause).name.lower(),
-        "starting": fleet.starting,
-        "active": fleet.active,
-        "draining": fleet.draining,
-        "waiting": (await session.chain.read(pool.queue.backlog())).waiting,
-    }
-    lines = (f"{name.replace('_', ' '):<24}{value}" for name, value in facts.items())
-    click.echo(json.dumps(facts) if as_json else "\n".join(lines))
+from tidegate.cli.session import Session, model_option, with_session, yes_option
 
 
 @click.group()
@@ -102,4 +78,4 @@ async def add(
     click.echo(f"Listed offer {number}.")
 
 
-COMMANDS = [status, treasury, provider, offer]
+COMMANDS = [treasury, provider, offer]

@@ -1,21 +1,53 @@
 """The long-running programs."""
 
+import functools
+from collections.abc import Awaitable, Callable
 from pathlib import Path
+from typing import Any
 
 import click
 
-from tidegate.cli.running import log_to_stderr
+from tidegate.cli.logs import log_format_option, log_to_stderr
 from tidegate.cli.session import FILE, Session, with_session
 
 keeper_config_option = click.option(
     "--config", type=FILE, default="keeper.yaml", show_default=True, help="The keeper's settings."
 )
 
+Program = Callable[..., Awaitable[None]]
+
+
+def long_running(signs: bool = True) -> Callable[[Program], Program]:
+    """Gives a program its log, and its health and metrics endpoints. Goes below `with_session`."""
+
+    def decorate(program: Program) -> Program:
+        @log_format_option
+        @click.option("--metrics-port", type=click.IntRange(1, 65535), help="Serve /health and /metrics here.")
+        @click.option("--metrics-host", default="127.0.0.1", show_default=True)
+        @functools.wraps(program)
+        async def observed(
+            session: Session, log_format: str, metrics_port: int | None, metrics_host: str, **options: Any
+        ) -> None:
+            log_to_stderr(log_format)
+            if metrics_port is None:
+                return await program(session, **options)
+
+            from tidegate.status.metrics import serving_metrics
+
+            account = session.signer.address if signs else None
+            async with serving_metrics(session.chain, session.deployment, account, metrics_host, metrics_port):
+                return await program(session, **options)
+
+        return observed
+
+    return decorate
+
 
 @click.command()
 @keeper_config_option
 @click.option("--dry-run", is_flag=True, help="Print what would be sent to the platform for each offer, and stop.")
 @with_session
+@long_running()
 async def keeper(session: Session, config: Path, dry_run: bool) -> None:
     """Run a node for each of a provider's leases, and serve work on them."""
     from tidegate.files import read_file
@@ -27,19 +59,18 @@ async def keeper(session: Session, config: Path, dry_run: bool) -> None:
     if dry_run:
         click.echo(await describe_starts(session.chain, session.signer, session.deployment, settings))
         return
-    log_to_stderr()
     await run_keeper(session.unattended_sender, session.deployment, settings)
 
 
 @click.command()
 @click.option("--config", type=FILE, help="The monitor's settings.")
 @with_session
+@long_running()
 async def monitor(session: Session, config: Path | None) -> None:
     """Probe and attest every lease, and rebalance every pool."""
     from tidegate.files import read_file
     from tidegate.monitor.program import MonitorConfig, run_monitor
 
-    log_to_stderr()
     settings = read_file(config, MonitorConfig) if config else MonitorConfig()
     await run_monitor(session.unattended_sender, session.deployment, settings)
 
@@ -47,13 +78,13 @@ async def monitor(session: Session, config: Path | None) -> None:
 @click.command()
 @click.option("--config", type=FILE, help="The gateway's settings.")
 @with_session
+@long_running()
 async def gateway(session: Session, config: Path | None) -> None:
     """Serve the OpenAI API to keys, and hold private prompts and answers."""
     from tidegate.files import read_file
     from tidegate.gateway.config import GatewayConfig
     from tidegate.gateway.program import run_gateway
 
-    log_to_stderr()
     settings = read_file(config, GatewayConfig) if config else GatewayConfig()
     await run_gateway(session.unattended_sender, session.deployment, settings)
 

@@ -1,6 +1,5 @@
 """Runs a command's coroutine: a signal ends it tidily, and a user's mistake gets one line."""
 
-import logging
 import signal
 from collections.abc import Coroutine
 from typing import Any, TypeVar
@@ -42,12 +41,3 @@ def run(work: Coroutine[Any, Any, T]) -> T:
         if isinstance(cause, TidegateError):
             raise click.ClickException(str(cause)) from None
         raise
-
-
-def log_to_stderr() -> None:
-    logger = logging.getLogger("tidegate")
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    logger.addHandler(handler)
-    logger.setLevel(logging.INFO)
-    logger.propagate = False

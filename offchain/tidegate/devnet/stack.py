@@ -92,12 +92,14 @@ class Stack:
             "TIDEGATE_PRIVATE_KEY": self.local.keys[account],
         }
 
-    async def start(self, program: str, account: str, config: Mapping[str, object] | None = None) -> Child:
+    async def start(
+        self, program: str, account: str, config: Mapping[str, object] | None = None, options: Sequence[str] = ()
+    ) -> Child:
         """Run `tidegate <program>`. Without `config`, with the one that the account last used."""
         path = self.local.folder / f"{account}.json"
         if config is not None:
             path.write_text(json.dumps(config), encoding="utf-8")
-        command = [sys.executable, "-P", "-m", "tidegate", program, "--config", str(path)]
+        command = [sys.executable, "-P", "-m", "tidegate", program, "--config", str(path), *options]
         child = running(account, command, self.local.folder, self.environment(account))
         self.children[account] = await self._exits.enter_async_context(child)
         return self.children[account]
