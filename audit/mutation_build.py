@@ -12,6 +12,9 @@ from audit.mutation_operators import GUARDS, Finder, Mutant, Node, Site, descend
 from tests.harness.compiler import FIXTURES, ROOT, CompileError, gather_sources, run_solc
 
 FIRST_SWITCH = 0x5317C4 << 136
+# The least optimization under which via-IR moves variables from the stack to memory.
+OPTIMIZER = {"enabled": True, "details": {"yulDetails": {"optimizerSteps": "u:"}, "cse": False, "inliner": False}}
+SETTINGS = {"evmVersion": "cancun", "viaIR": True, "optimizer": OPTIMIZER}
 SWITCH_FILE = "Switch.sol"
 SWITCH = f"""// SPDX-License-Identifier: MIT
 pragma solidity ^0.8.28;
@@ -51,7 +54,7 @@ def build() -> Build:
         try:
             output = run_solc(
                 sources | switched | {SWITCH_FILE: SWITCH},
-                {"evmVersion": "cancun", "outputSelection": selection},
+                SETTINGS | {"outputSelection": selection},
             )
             break
         except CompileError as failure:

@@ -140,7 +140,8 @@ class Finder:
         if statement["nodeType"] == "Return":
             return not expression
         target = expression.get("leftHandSide", {})
-        return not (target.get("nodeType") == "Identifier" and "storage pointer" in _type(target))
+        targets = [each for each in target.get("components", [target]) if each]
+        return not any(each["nodeType"] == "Identifier" and "storage pointer" in _type(each) for each in targets)
 
     def _expression(self, node: Node | None, constants: tuple[str, ...] = ()) -> Iterator[Site]:
         if node:

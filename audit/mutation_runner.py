@@ -4,10 +4,10 @@ import hashlib
 import json
 import signal
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from time import process_time
-from typing import cast
+from typing import Any, cast
 
 import pytest
 from _pytest.runner import runtestprotocol
@@ -16,6 +16,7 @@ from audit.mutation_build import FIRST_SWITCH, Build
 from audit.mutation_operators import Site
 from tests.harness import RevmChain, use_bytecode
 from tests.harness.compiler import ROOT
+from tidegate.chain.abi import Codec
 
 CACHE = ROOT / ".build" / "mutation.json"
 SHARED_BY_TESTS = (
@@ -28,6 +29,21 @@ SHARED_BY_TESTS = (
     "tests/contracts/support.py",
     "audit/mutation_runner.py",
 )
+
+
+def remembered(method: Callable[[Codec, Any], Any]) -> Callable[[Codec, Any], Any]:
+    """Tests make the same calls for each mutant, and encoding one takes longer than running it."""
+    results: dict[tuple[Codec, str], Any] = {}
+
+    def recall(codec: Codec, argument: Any) -> Any:
+        key = (codec, repr(argument))
+        if key not in results:
+            if len(results) > 200_000:
+                results.clear()
+            results[key] = method(codec, argument)
+        return results[key]
+
+    return recall
 
 
 class Runner:
@@ -46,7 +62,13 @@ class Runner:
         self._cache = json.loads(CACHE.read_bytes()) if CACHE.exists() else {}
         for name, contract in build.contracts.items():
             use_bytecode(name, **contract)
-        RevmChain.on_create = self._adopt
+        self._patches = pytest.MonkeyPatch()
+        self._patches.setattr(RevmChain, "on_create", self._adopt)
+        self._patches.setattr(Codec, "encode", remembered(Codec.encode))
+        self._patches.setattr(Codec, "decode", remembered(Codec.decode))
+
+    def pytest_unconfigure(self) -> None:
+        self._patches.undo()
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
@@ -71,7 +93,7 @@ class Runner:
         """Spares a mutant's failure the traceback, which takes longer than the test."""
         if self._switch is None or call.excinfo is None:
             return None
-        return pytest.TestReport(item.nodeid, item.location, {}, "failed", None, call.when)
+        return pytest.TestReport(item.nodeid, item.location, {}, "failed", None, "call")
 
     def _adopt(self, chain: RevmChain) -> None:
         if self._switch:
