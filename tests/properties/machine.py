@@ -32,10 +32,14 @@ class PoolMachine(Clients, Providers, Operators, Tokens):
     )
     def deploy(self, dice, bucket_seconds, bucket_count, price_scale):
         self.price_scale = price_scale
+        # The first bucket is full and counts as released, so the default one would leave invariant 9 nothing to limit.
+        cap = dice.choice([3000, 10**6]) * price_scale
+        cap = f"{cap // 10**6}.{cap % 10**6:06} USDC" if self.token else f"{cap} wei"
         rig = Rig(
             self.tally,
             self.token,
             window={"bucket_seconds": bucket_seconds, "bucket_count": bucket_count},
+            budget={"cap": cap},
             scaling={"rate_buckets": 1},
             registry={"max_offers": MOST_OFFERS},
             channel_notice_seconds=60,
