@@ -146,5 +146,5 @@ def _entries(*platforms, marks=()):
     return [pytest.param(platform, id=platform.__name__, marks=marks) for platform in platforms]
 
 
-REMOTE_PLATFORMS = _entries(akash, render, iotex) + _entries(akash_checked, kubernetes, marks=pytest.mark.platforms)
+REMOTE_PLATFORMS = _entries(akash, render) + _entries(akash_checked, iotex, kubernetes, marks=pytest.mark.platforms)
 PLATFORMS = _entries(local, local_attached) + REMOTE_PLATFORMS

@@ -23,6 +23,7 @@ LISTING = {"slots": 8, "capacity": 2, "latency_ms": 50, "min_seconds": 0, "platf
 LISTING |= {"region": "", "url": "https://keeper.example"}
 
 
+@pytest.mark.platforms
 async def test_following_the_doctor_leads_to_a_keeper_whose_dry_run_sends_nothing(tmp_path, monkeypatch):
     config = tmp_path / "keeper.yaml"
     monkeypatch.delenv("AKASH_API_KEY", raising=False)
