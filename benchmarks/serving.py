@@ -7,6 +7,7 @@ import argparse
 import json
 import os
 import platform
+import shutil
 import sys
 import tempfile
 from collections.abc import Callable
@@ -25,9 +26,10 @@ AT_LEAST = {"flood_utilisation": 0.85, "throughput_vs_litellm": 10}
 
 
 def _real_flood(folder: Path) -> dict[str, Any]:
-    server, weights = os.environ.get("TIDEGATE_LLAMA_SERVER"), os.environ.get("TIDEGATE_REAL_MODEL")
-    if not (server and weights):
-        print("Not run: set TIDEGATE_LLAMA_SERVER and TIDEGATE_REAL_MODEL.", file=sys.stderr)
+    server = shutil.which(os.environ.get("TIDEGATE_LLAMA_SERVER", ""))
+    weights = os.environ.get("TIDEGATE_REAL_MODEL", "")
+    if not (server and Path(weights).is_file()):
+        print("Not run: TIDEGATE_LLAMA_SERVER must name a program, and TIDEGATE_REAL_MODEL a file.", file=sys.stderr)
         return {"real_model_flood": None}
     return {"real_model_flood": run(real_flood_figures(server, weights, folder))}
 
