@@ -6,7 +6,7 @@ export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
 export TIDEGATE_LLAMA_SERVER ?= llama-server
 export TIDEGATE_REAL_MODEL ?= $(CURDIR)/.build/model/smollm2.gguf
 
-.PHONY: setup demo test test-browser test-install test-platforms test-real-model lint format artifacts lock
+.PHONY: setup demo test test-browser test-install test-platforms test-real-model bench-scaling lint format artifacts lock
 
 setup: .venv/ready
 
@@ -33,6 +33,10 @@ test-real-model: setup $(TIDEGATE_REAL_MODEL)
 
 $(TIDEGATE_REAL_MODEL): | setup
 	uv run --quiet --script toolchain/real_model.py $(@D)
+
+# TRACES is the folder with the ServeGen archives; docs/backtest.md says how to make them.
+bench-scaling: setup
+	python benchmarks/scaling.py "$(or $(TRACES),$(error set TRACES to the folder that holds the traces))"
 
 lint: setup
 	ruff check

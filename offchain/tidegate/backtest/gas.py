@@ -7,19 +7,20 @@ from tidegate.backtest.state import Array, World
 from tidegate.gateway.config import GatewayConfig
 
 GAS = {
-    "submit": 60_000,
-    "exchange": 70_000,
-    "request": 20_000,
-    "chunk": 80_000,
-    "job": 200_000,
-    "report": 60_000,
-    "settle": 100_000,
-    "attest": 70_000,
-    "attest_lease": 10_000,
-    "rebalance": 150_000,
-    "open": 130_000,
-    "release": 100_000,
+    "submit": 56_000,
+    "exchange": 43_000,  # One `deliverAndClaim`, and below, each ticket that it claims and later delivers.
+    "request": 28_500,
+    "chunk": 58_000,
+    "job": 114_000,
+    "report": 54_000,
+    "settle": 102_000,
+    "attest": 58_000,
+    "attest_lease": 3_500,
+    "rebalance": 83_000,
+    "open": 27_000,
+    "release": 33_000,
 }
+"""Rounded from receipts, to which a test holds them."""
 SETTLE_SECONDS = GatewayConfig().settle_seconds
 
 

@@ -30,18 +30,13 @@ def drop_given_up(world: World) -> None:
 @compiled
 def route(world: World) -> None:
     """Send waiting requests to the least loaded nodes. A shared queue keeps them until a slot is free."""
-    pool, load = world.pool[0], world.load
+    pool = world.pool[0]
     drop_given_up(world)
     room = pool.running.slots if pool.route == SHARED_QUEUE else FULL
     while pool.waiting.size and pool.route != ON_CHAIN:
-        least = FULL
-        for n in range(pool.top):
-            least = min(least, load[n])
-        if least >= room:
+        n = _least_loaded(world, room)
+        if n == NOBODY:
             return
-        n = _roll(pool, pool.top)
-        while load[n] != least:
-            n = n + 1 if n + 1 < pool.top else 0
         admit(world, n, pop(pool.waiting, world.work))
         if pool.soonest == n:
             pool.soonest = NOBODY
@@ -51,21 +46,23 @@ def route(world: World) -> None:
 
 @compiled
 def mine_block(world: World) -> None:
-    """Keepers race to claim what earlier blocks brought, and each takes all that it has room for."""
+    """Claims what earlier blocks brought, as one keeper of all leases would: requests go to the least loaded."""
     pool, chunks = world.pool[0], world.chunks
     while pool.next_chunk < len(chunks) and chunks[pool.next_chunk].arrival <= pool.now - pool.block_seconds:
         push(pool.unclaimed, chunks, pool.next_chunk)
         pool.next_chunk += 1
     drop_given_up(world)
+    while _request_waits(world):
+        n = _least_loaded(world, pool.holding.slots)
+        if n == NOBODY or not _claim(world, n):
+            break
     first = _roll(pool, max(pool.top, 1))
     for turn in range(pool.top):
         n = first + turn - (pool.top if first + turn >= pool.top else 0)
         node = world.nodes[n]
         wants_chunk = pool.unclaimed.size and node.running_batch + node.batch.size < pool.holding.slots
-        if node.state == ACTIVE and (wants_chunk or _request_waits(world)) and _claim(world, n):
-            count_exchange(pool, node, pool.now - pool.block_seconds / 2)
-            dispatch(world, n)
-            pool.soonest = NOBODY
+        while node.state == ACTIVE and (wants_chunk or _request_waits(world)) and _claim(world, n):
+            pass
 
 
 @compiled
@@ -81,11 +78,12 @@ def count_exchange(pool: Record, node: Record, time: float) -> None:
 def lapse_chunks(world: World, n: int, until: float) -> None:
     """Take back the node's chunks that expire by `until`. Nothing of them was delivered, so all is done again."""
     pool, node, work, chunks = world.pool[0], world.nodes[n], world.work, world.chunks
-    node.first_expiry = NEVER
-    for c in range(pool.next_chunk - 1, -1, -1):
+    node.first_expiry, c = NEVER, pool.next_chunk
+    for _ in range(node.chunks):
+        c -= 1
+        while chunks[c].node != n:
+            c -= 1
         chunk = chunks[c]
-        if chunk.node != n:
-            continue
         if chunk.expiry > until:
             node.first_expiry = min(node.first_expiry, chunk.expiry)
             continue
@@ -119,26 +117,42 @@ def return_requests(world: World, n: int) -> None:
 
 
 @compiled
+def _least_loaded(world: World, below: int) -> int:
+    pool, load, least = world.pool[0], world.load, FULL
+    for n in range(pool.top):
+        least = min(least, load[n])
+    if least >= below:
+        return NOBODY
+    n = _roll(pool, pool.top)
+    while load[n] != least:
+        n = n + 1 if n + 1 < pool.top else 0
+    return n
+
+
+@compiled
 def _claim(world: World, n: int) -> bool:
-    pool, node, chunks = world.pool[0], world.nodes[n], world.chunks
-    claimed, counts = False, pool.report_from <= pool.now < pool.report_until
-    while True:
-        while pool.unclaimed.size and chunks[pool.unclaimed.head].deadline < pool.now:
-            _leave_lane(world)
-        held = requests_at(node) if pool.route == ON_CHAIN else 0
-        wants_chunk = pool.unclaimed.size > 0 and node.running_batch + node.batch.size < pool.holding.slots
-        lane, node.claim_credit = lane_for(
-            pool.holding, held, node.chunks, _request_waits(world), wants_chunk, node.claim_credit
-        )
-        if lane == NO_LANE:
-            return claimed
-        claimed = True
-        if lane:
-            _take_chunk(world, n)
-            pool.counts.chunk_claims += counts
-        else:
-            admit(world, n, pop(pool.waiting, world.work))
-            pool.counts.request_claims += counts
+    """Claim one ticket, if the chain grants any."""
+    pool, node = world.pool[0], world.nodes[n]
+    while pool.unclaimed.size and world.chunks[pool.unclaimed.head].deadline < pool.now:
+        _leave_lane(world)
+    held = requests_at(node) if pool.route == ON_CHAIN else 0
+    wants_chunk = pool.unclaimed.size > 0 and node.running_batch + node.batch.size < pool.holding.slots
+    lane, node.claim_credit = lane_for(
+        pool.holding, held, node.chunks, _request_waits(world), wants_chunk, node.claim_credit
+    )
+    if lane == NO_LANE:
+        return False
+    counts = pool.report_from <= pool.now < pool.report_until
+    if lane:
+        _take_chunk(world, n)
+        dispatch(world, n)
+        pool.counts.chunk_claims += counts
+    else:
+        admit(world, n, pop(pool.waiting, world.work))
+        pool.counts.request_claims += counts
+    count_exchange(pool, node, pool.now - pool.block_seconds / 2)
+    pool.soonest = NOBODY
+    return True
 
 
 @compiled

@@ -75,7 +75,7 @@ class Autoscaler(Rival):
     min_nodes: int = 1
 
     def arguments(self, scenario: Scenario, period: int) -> tuple[object, ...]:
-        service = float(scenario.workload.seconds.mean()) if len(scenario.workload.seconds) else 1.0
+        service = max(float(scenario.workload.seconds.mean()), 0.001)
         per_node = scenario.slots / (1 + self.headroom) / (service if self.metric == "rate" else 1)
         totals = np.zeros(max(round(self.window / period), 1) + 1)
         wanted_at = np.full(scenario.pool.scaling.max_nodes + 1, -np.inf)

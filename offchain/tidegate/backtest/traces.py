@@ -99,6 +99,8 @@ def _tabulate(name: str, delimiter: str, rows: Iterator[Row], reading: Reading) 
             if lane not in ("interactive", "batch"):
                 raise ValueError(f"the lane is {lane[:40]!r}, not interactive or batch")
             due = max(number("due", default=reading.batch_due), 1) if lane == "batch" else np.nan
+            if seconds > DAY or due > workload.MAX_DAYS * DAY:
+                raise ValueError("a request may take a day at most, and be due within a year")
             amount = number(kind, kind == "count", 1)
             values.extend((clock.read(time), amount, seconds, number("units", True, prompt + answer), due))
         except ValueError as error:
@@ -130,8 +132,8 @@ def _in_seconds(name: str, times: Array, unit: str | None, milliseconds: bool) -
 def from_table(name: str, table: Table, reading: Reading) -> Workload:
     first = float(table.times.min())
     require_size(0, table.times.max() - first)
-    if table.times.max() > _LATEST_UNIX_TIME:
-        raise FileError(f"{name} has times past the year 2096; check --time-unit")
+    if first < 0 or table.times.max() > _LATEST_UNIX_TIME:
+        raise FileError(f"{name} has times outside the years 1970 to 2096; check --time-unit or --time-format")
     origin = int(first) + (A_MONDAY if first < _EARLIEST_UNIX_TIME else 0)
     table = replace(table, times=table.times - int(first))
     is_batch = ~np.isnan(table.due)

@@ -53,7 +53,7 @@ def axes_for(policy: Policy, scenario: Scenario) -> Axes:
         "hold_multiple": (1, 2) if scenario.conditions.lane == "chain" else (),
         "min_nodes": [count for count in counts if count >= pool.scaling.min_nodes],
         "spare_nodes": counts,
-        "rate_buckets": sorted({max(round(buckets * share), 1) for share in (0.15, 0.4, 0.75)}),
+        "rate_buckets": sorted({max(int(buckets * share), 1) for share in (0.15, 0.4, 0.75)}),
         "follow_profile": (True, False),
         "chunk_size": (8, 64) if len(workload.jobs) else (),
     }

@@ -145,6 +145,8 @@ def test_servegen_clients_add_up_and_gaps_in_collection_are_bridged(read):
         ("time\n45246.76\n", "may be a spreadsheet's dates"),
         ("time\n0\n99999999\n", "the limit is 366"),
         ("time,count\n0,1e12\n60,1\n", "the limit is 20,000,000"),
+        ("time,duration\n0,1e9\n", "line 2: a request may take a day at most"),
+        ("time\n1900-01-01 10:00\n", "outside the years 1970 to 2096"),
         ("time,lane\n0,slow\n", "line 2: the lane is 'slow'"),
         ('{"time": 1}\n{"time": \n', "line 2: each line must be one whole JSON object"),
         ('[{"time": 1}]', "line 1: each line must be"),
