@@ -32,14 +32,10 @@ _LIVE_LEASES = ("active", "reclaiming")
 
 class AkashOptions(RentedOptions):
     api_url: ApiUrl = HttpUrl("https://console-api.akash.network")
-    max_dollars_per_hour: Decimal | None = Field(default=None, gt=0)
-    """The ceiling is the lower of this and the lease's own rent."""
     providers: tuple[str, ...] = ()
     """If any are named, only their bids are taken."""
     auditors: tuple[str, ...] = ()
     """If any are named, a provider's attributes must be signed by one of them."""
-    any_region: bool = False
-    """Otherwise providers must advertise exactly the offer's region, if it names one."""
     bid_seconds: float = Field(default=30, ge=0, le=240)
     """How long bids gather before the best is taken. A provider withdraws its bid after five minutes."""
     give_up_seconds: float = Field(default=150, gt=0, le=3600)
@@ -202,21 +198,16 @@ class AkashDriver(RentedDriver):
     def _creation(self, spec: NodeSpec, masked: bool = False) -> dict[str, Any]:
         ceiling, options = self._ceiling(spec), self._options
         if ceiling < 1:
-            raise CannotDeliver(
-                "no price ceiling: the offer must charge, and without a dollar rate set max_dollars_per_hour"
-            )
+            raise CannotDeliver(f"the price ceiling is less than 1 {DENOM} a block; raise the offer's price")
         return {
             "name": str(spec.tag),
             "deposit": _DEPOSIT_DOLLARS,
             "runtimeLimitHours": max(1, _hours_from(time.time(), spec.expires_at)),
-            "sdl": write_sdl(
-                self._template, spec, ceiling, "" if options.any_region else spec.region, options.auditors, masked
-            ),
+            "sdl": write_sdl(self._template, spec, ceiling, options.region(spec), options.auditors, masked),
         }
 
     def _ceiling(self, spec: NodeSpec) -> int:
-        limits = [limit for limit in (spec.dollars_per_hour, self._options.max_dollars_per_hour) if limit is not None]
-        return price_per_block(min(limits, default=Decimal(0)))
+        return price_per_block(self._options.ceiling(spec))
 
 
 def _hours_from(start: float, expires_at: float) -> int:

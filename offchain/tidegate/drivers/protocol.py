@@ -24,7 +24,10 @@ class DriverConfigError(TidegateError, ValueError):
 
 
 class CannotDeliver(DriverError):
-    """Raised by `start` when trying again would not help: decline the lease. Nothing is left running."""
+    """Raised by `start` when trying again would not help: decline the lease.
+
+    Nothing is left running, unless `list` comes to show it.
+    """
 
 
 @dataclass(frozen=True, order=True)

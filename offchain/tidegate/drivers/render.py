@@ -6,6 +6,7 @@ import json
 import secrets
 import time
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Annotated, Any, Generic, TypeVar
 
 from pydantic import Field, HttpUrl, IPvAnyNetwork, StringConstraints
@@ -13,7 +14,7 @@ from pydantic import Field, HttpUrl, IPvAnyNetwork, StringConstraints
 from tidegate.drivers.api import ApiUrl, PlatformApi, Refused, Reply, Request
 from tidegate.drivers.credentials import require_credential
 from tidegate.drivers.protocol import CannotDeliver, DriverConfigError, DriverError, NodeSpec, NodeState
-from tidegate.drivers.rented import Rental, RentalFailed, RentedDriver, RentedOptions
+from tidegate.drivers.rented import MAX_PAGES, Rental, RentalFailed, RentedDriver, RentedOptions
 from tidegate.drivers.template import Image, NodeTemplate
 
 PAGE_SIZE = 50
@@ -22,6 +23,8 @@ COMMAND_VARIABLE = "TIDEGATE_COMMAND"
 _LISTED = "PENDING,ASSIGNED,RUNNING"
 _ENDED = ("COMPLETED", "FAILED", "CANCELLING", "CANCELLED")
 """Any other status, known or not, may still bill."""
+_LEAST_ASSIGN_SECONDS, _LEAST_START_SECONDS = 300, 120
+_NO_TLS = "Dispersed gave a node no TLS; to send it prompts anyway, set allow_plain_http"
 
 T = TypeVar("T")
 
@@ -41,10 +44,11 @@ class RenderOptions(RentedOptions):
     allowed_ips: tuple[IPvAnyNetwork, ...] = ()
     """Who may reach a node: the keeper's public address."""
     extra_ports: tuple[Annotated[int, Field(ge=1, le=65535)], ...] = ()
-    max_run_hours: int | None = Field(default=None, ge=1, le=8760)
-    """Makes each job a BATCH job that ends after this long. Otherwise a job bills until it is cancelled."""
+    max_run_hours: int | None = Field(default=6, ge=1, le=8760)
+    """Bounds the bill that a dead keeper leaves. With None, a job is PERSISTENT and bills until it is cancelled."""
+    check_prices: bool = True
     give_up_seconds: float = Field(default=300, gt=0, le=3600)
-    """How long a job may wait for a machine."""
+    """How long a job may wait for a machine, and then run without an address."""
 
 
 class _Job(Reply):
@@ -66,9 +70,21 @@ class _Run(Reply):
     node_urls: list[_Address] | None = None
 
 
+class _Pricing(Reply):
+    hourly_rate_usd: Decimal
+
+
+class _Machine(Reply):
+    pricing: _Pricing
+
+
 class _Page(Reply, Generic[T]):
     data: list[T]
     total: int | None = None
+
+    def has_more(self, number: int) -> bool:
+        """`number` counts from 0."""
+        return len(self.data) >= PAGE_SIZE and (self.total is None or (number + 1) * PAGE_SIZE < self.total)
 
 
 class RenderDriver(RentedDriver):
@@ -90,9 +106,14 @@ class RenderDriver(RentedDriver):
         hidden = [public, secret, *template.secrets().values()]
         super().__init__(options, PlatformApi("Dispersed", options.api_url, authorize, hidden))
         self._options, self._template = options, template
+        self._running_since: dict[str, float] = {}
+        self._saw_no_tls = False
 
     def preview(self, spec: NodeSpec) -> str:
-        return f"POST {self._api.url}/v1/jobs\n{json.dumps(self._job(spec, masked=True), indent=2)}"
+        request = f"POST {self._api.url}/v1/jobs\n{json.dumps(self._job(spec, masked=True), indent=2)}"
+        if not self._options.check_prices:
+            return request
+        return f"# If no machine that fits costs over ${self._options.ceiling(spec):.2f} an hour\n{request}"
 
     async def check(self) -> str:
         try:
@@ -105,12 +126,34 @@ class RenderDriver(RentedDriver):
         query = {"page": number + 1, "limit": PAGE_SIZE, "sort": "created_at", "filter[status]": _LISTED}
         page = await self._api.call(_Page[_Job], "GET", "/v1/jobs", query)
         jobs = [(job.title or "", job.uuid, job.status == "RUNNING") for job in page.data if job.status not in _ENDED]
-        return jobs, len(page.data) >= PAGE_SIZE and (page.total is None or (number + 1) * PAGE_SIZE < page.total)
+        return jobs, page.has_more(number)
 
     async def _create(self, spec: NodeSpec) -> str:
-        return (
-            await self._api.call(_Job, "POST", "/v1/jobs", body=self._job(spec), once=True, hide=[spec.api_key])
-        ).uuid
+        if self._saw_no_tls:  # Otherwise every lease would pay for a start-up, only to be declined.
+            raise CannotDeliver(_NO_TLS)
+        job = self._job(spec)
+        if self._options.check_prices:
+            await self._require_affordable(spec)
+        return (await self._api.call(_Job, "POST", "/v1/jobs", body=job, once=True, hide=[spec.api_key])).uuid
+
+    async def _require_affordable(self, spec: NodeSpec) -> None:
+        """A job names neither a machine nor a price, so every machine that could take it must be cheap enough."""
+        ceiling, needs = self._options.ceiling(spec), self._needs(spec)
+        filters = {f"filter[{name}]": need[0] if isinstance(need, list) else need for name, need in needs.items()}
+        rates: list[Decimal] = []
+        for number in range(MAX_PAGES):
+            query = {"page": number + 1, "limit": PAGE_SIZE, **filters}
+            page = await self._api.call(_Page[_Machine], "GET", "/v1/compute/offers", query)
+            rates += [machine.pricing.hourly_rate_usd for machine in page.data]
+            if not page.has_more(number):
+                break
+        if not rates:
+            raise CannotDeliver("no machine on Dispersed fits; check the offer's GPU and region, and the resources")
+        if max(rates) > ceiling:
+            raise CannotDeliver(
+                f"machines that fit cost up to ${max(rates):.2f} an hour, over the ceiling of ${ceiling:.2f}; "
+                "raise the offer's price, or name its GPU and region"
+            )
 
     async def _advance(self, rental: Rental) -> str | None:
         status = await self._status(rental.id)
@@ -125,6 +168,12 @@ class RenderDriver(RentedDriver):
             for address in run.node_urls or []:
                 if run.status == "RUNNING" and str(address.description) == str(self._template.port):
                     return self._root(address)
+        if status == "RUNNING" and rental.node.state == NodeState.STARTING:
+            since = self._running_since.setdefault(rental.id, time.monotonic())
+            if time.monotonic() > since + self._options.give_up_seconds:
+                raise RentalFailed(
+                    f"job {rental.id} bills, but shows no address; try extra_ports: [22], or max_run_hours: null"
+                )
         return None
 
     async def _extend(self, rental: Rental, expires_at: float) -> None:
@@ -137,6 +186,7 @@ class RenderDriver(RentedDriver):
             # The answer to a second cancel is not documented, so the job's status decides.
             if error.status != 404 and await self._status(resource) not in _ENDED:
                 raise
+        self._running_since.pop(resource, None)
 
     async def _status(self, job: str) -> str:
         return (await self._api.call(_Job, "GET", f"/v1/jobs/{job}")).status
@@ -144,17 +194,18 @@ class RenderDriver(RentedDriver):
     def _root(self, address: _Address) -> str:
         has_tls = address.tls or address.protocol == "https"
         if not (has_tls or self._options.allow_plain_http):
-            raise RentalFailed("Dispersed gave the node no TLS; to send it prompts anyway, set allow_plain_http")
+            self._saw_no_tls = True
+            raise RentalFailed(_NO_TLS)
         host = f"[{address.hostname}]" if ":" in address.hostname else address.hostname
         return f"{'https' if has_tls else 'http'}://{host}:{address.port}"
 
     def _job(self, spec: NodeSpec, masked: bool = False) -> dict[str, Any]:
-        options, size = self._options, self._template.resources
+        options = self._options
         command, env = self._template.render_container(spec, masked)
         if command:
             env[COMMAND_VARIABLE] = json.dumps(command)
-        if not all(text.isascii() for text in (spec.gpu, *env.values())):
-            raise CannotDeliver("the GPU's name and the node's variables must be ASCII for Dispersed's signature")
+        if not all(text.isascii() for text in (spec.gpu, options.region(spec), *env.values())):
+            raise CannotDeliver("the GPU, the region and the node's variables must be ASCII for Dispersed's signature")
         ports = [self._template.port, *options.extra_ports]
         container: dict[str, Any] = {"image": self._image, "tag": self._tag, "ports": ports, "env": env}
         if options.allowed_ips:
@@ -163,11 +214,22 @@ class RenderDriver(RentedDriver):
             "title": str(spec.tag),
             "task": "BATCH" if options.max_run_hours else "PERSISTENT",
             "max_timeout_run_ms": options.max_run_hours and options.max_run_hours * 3_600_000,
+            "max_timeout_assign_ms": int(max(options.give_up_seconds, _LEAST_ASSIGN_SECONDS) * 1000),
+            # The default is five minutes, in which a model server's image may not even have been pulled.
+            "max_timeout_start_ms": int(max(spec.expires_at - time.time(), _LEAST_START_SECONDS) * 1000),
+            **self._needs(spec),
+            "parameters": {"type": "docker", "parameters": container},
+        }
+
+    def _needs(self, spec: NodeSpec) -> dict[str, Any]:
+        """What a machine must have, by the names that a job and the price list's filters share."""
+        options, size, region = self._options, self._template.resources, self._options.region(spec)
+        return {
             "cpu_count": size.cpus,
             "gpu_count": size.gpus,
             **({"gpu_name": spec.gpu} if spec.gpu and size.gpus else {}),
             "min_ram_gb": size.memory_gib,
             "min_storage_gb": size.storage_gib,
             "min_vram_gb": options.min_vram_gb if size.gpus else 0,
-            "parameters": {"type": "docker", "parameters": container},
+            **({"allowed_region_codes": [region]} if region else {}),
         }

@@ -7,11 +7,12 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from weakref import WeakValueDictionary
 
 from pydantic import Field
 
-from tidegate.drivers.api import CallFailed, PlatformApi, Refused, Unanswered
+from tidegate.drivers.api import CallFailed, PlatformApi, Unanswered
 from tidegate.drivers.loading import DriverOptions
 from tidegate.drivers.polling import PollTimer
 from tidegate.drivers.protocol import CannotDeliver, DriverError, Node, NodeSpec, NodeState, NodeTag
@@ -25,12 +26,27 @@ MAX_PAGES = 200
 
 
 class RentedOptions(DriverOptions):
+    max_dollars_per_hour: Decimal | None = Field(default=None, gt=0)
+    any_region: bool = False
+    """Otherwise a node must be in exactly the offer's region, if it names one."""
     allow_plain_http: bool = False
     """Allows nodes without TLS, which exposes prompts and the node's key to the network."""
     allow_private_nodes: bool = False
     """Lets a host name an address inside the keeper's own network as its node's."""
     poll_seconds: float = Field(default=7, ge=0, le=60)
     """The platform is asked about its nodes no more often than this."""
+
+    def ceiling(self, spec: NodeSpec) -> Decimal:
+        """In dollars an hour: the lower of the lease's rent and `max_dollars_per_hour`."""
+        limits = [limit for limit in (spec.dollars_per_hour, self.max_dollars_per_hour) if limit is not None]
+        if ceiling := min(limits, default=None):
+            return ceiling
+        raise CannotDeliver(
+            "no price ceiling: the offer must charge, and without a dollar rate set max_dollars_per_hour"
+        )
+
+    def region(self, spec: NodeSpec) -> str:
+        return "" if self.any_region else spec.region
 
 
 class RentalFailed(Exception):
@@ -92,7 +108,8 @@ class RentedDriver(ABC):
         async with self._lock(spec.tag):
             try:
                 await retrying(Unanswered, attempts=3)(attempt)
-            except Refused as error:
+            except CallFailed as error:
+                # If a create took effect unseen, a later list shows its resource, which the keeper then stops.
                 raise CannotDeliver(str(error)) from None
 
     async def renew(self, spec: NodeSpec) -> None:
@@ -117,7 +134,13 @@ class RentedDriver(ABC):
         async with self._lock("listing"):
             if self._timer.is_due(scope):
                 await self._relay.open()
-                await self._survey(scope)
+                try:
+                    await self._survey(scope)
+                except Unanswered as error:
+                    # The keeper stops and renews only what is listed, and those calls may still work.
+                    if not any(tag.scope == scope for tag in self._rentals):
+                        raise
+                    log.warning("going on with the nodes already known: %s", error)
                 await asyncio.gather(*(self._refresh(tag) for tag in tuple(self._rentals) if tag.scope == scope))
                 self._timer.polled(scope)
         return [rental.node for tag, rental in sorted(self._rentals.items()) if tag.scope == scope]

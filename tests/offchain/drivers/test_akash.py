@@ -5,6 +5,7 @@ from decimal import Decimal
 
 import aiohttp
 import pytest
+from tenacity import wait_none
 
 from tests.offchain.drivers.fakes.akash import KEY, akash_console, akash_options
 from tests.offchain.drivers.fakes.containers import container_template, lossy_link
@@ -92,6 +93,7 @@ async def test_without_a_bid_under_the_ceiling_the_node_fails_and_is_closed(cons
     [
         ({"dollars_per_hour": None}, "no price ceiling"),
         ({"dollars_per_hour": Decimal(0)}, "no price ceiling"),
+        ({"dollars_per_hour": Decimal("0.0001")}, "less than 1 uact"),
         ({"gpu": "a100/h100"}, "no Akash model"),
     ],
 )
@@ -143,6 +145,20 @@ async def test_a_missing_status_or_list_entry_does_not_end_a_node(console, akash
     node = await run(driver)
     console.hides_status = console.lists_nothing = True
     assert [found for _ in range(5) for found in await driver.list(SCOPE)] == [node] * 5
+
+
+async def test_while_the_list_is_down_known_nodes_can_end_and_new_leases_are_declined(console, akash, monkeypatch):
+    monkeypatch.setattr("tidegate.retrying.wait_random_exponential", lambda **_: wait_none())
+    driver = akash()
+    node = await run(driver)
+    console.list_is_down = True
+    assert await driver.list(SCOPE) == [node]
+    with pytest.raises(CannotDeliver, match="HTTP 503"):
+        await driver.start(spec(2))
+    await driver.stop(TAG)
+    assert console.live() == []
+    with pytest.raises(DriverError, match="HTTP 503"):
+        await akash().list(SCOPE)
 
 
 async def test_a_twin_that_a_lagging_list_hid_is_closed(console, akash):

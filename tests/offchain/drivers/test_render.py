@@ -45,15 +45,67 @@ async def test_the_job_carries_the_offer(api, render):
     await render(allowed_ips=["203.0.113.7"], extra_ports=[22]).start(spec(1))
     (job,) = api.live()
     container = job["parameters"]["parameters"]
-    assert (job["title"], job["task"], job["gpu_name"], job["gpu_count"]) == (str(TAG), "PERSISTENT", "a100", 1)
+    assert (job["title"], job["gpu_name"], job["gpu_count"]) == (str(TAG), "a100", 1)
+    assert job["allowed_region_codes"] == ["eu"]
     assert (container["image"], container["tag"]) == ("registry.example/stand-in", "1")
     assert (container["ports"], container["allowed_ips"]) == ([8000, 22], ["203.0.113.7/32"])
     assert container["env"]["STANDIN_API_KEY"] == API_KEY
 
 
-async def test_a_run_limit_makes_a_batch_job(api, render):
-    await render(max_run_hours=2).start(spec(1))
-    assert [(job["task"], job["max_timeout_run_ms"]) for job in api.live()] == [("BATCH", 7_200_000)]
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, ("BATCH", 21_600_000)),
+        ({"max_run_hours": 2}, ("BATCH", 7_200_000)),
+        ({"max_run_hours": None}, ("PERSISTENT", None)),
+    ],
+)
+async def test_a_job_ends_by_itself_unless_that_is_turned_off(api, render, options, expected):
+    await render(**options).start(spec(1))
+    assert [(job["task"], job["max_timeout_run_ms"]) for job in api.live()] == [expected]
+
+
+async def test_a_job_has_as_long_to_start_as_its_lease_and_to_find_a_machine_as_is_set(api, render):
+    await render(give_up_seconds=900).start(spec(1))
+    await render(give_up_seconds=1).start(replace(spec(2), expires_at=0))
+    roomy, least = [(job["max_timeout_assign_ms"], job["max_timeout_start_ms"]) for job in api.live()]
+    assert (roomy, least) == ((900_000, pytest.approx(3_600_000, rel=0.1)), (300_000, 120_000))
+
+
+@pytest.mark.parametrize(
+    ("options", "change", "cause"),
+    [
+        ({"any_region": True}, {}, r"up to \$1.90 an hour, over the ceiling of \$1.50"),
+        ({"max_dollars_per_hour": "1.49"}, {}, r"up to \$1.50 an hour, over the ceiling of \$1.49"),
+        ({}, {"gpu": "h100"}, "no machine on Dispersed fits"),
+        ({}, {"dollars_per_hour": None}, "no price ceiling"),
+    ],
+)
+async def test_no_job_is_made_unless_every_machine_that_fits_is_within_the_ceiling(
+    api, render, monkeypatch, options, change, cause
+):
+    monkeypatch.setattr("tidegate.drivers.render.PAGE_SIZE", 1)
+    with pytest.raises(CannotDeliver, match=cause):
+        await render(**options).start(replace(spec(1), **change))
+    assert api.jobs == {}
+    await render(**options, check_prices=False).start(replace(spec(1), **change))
+    assert len(api.jobs) == 1
+
+
+async def test_a_job_that_bills_without_an_address_is_cancelled(api, render):
+    api.shows_addresses, driver = False, render(give_up_seconds=0.05)
+    await driver.start(spec(1))
+    assert "shows no address" in (await listed_as(driver, TAG, NodeState.FAILED)).detail
+    assert api.live() == []
+
+
+async def test_after_one_node_without_tls_no_more_are_paid_for(api, render):
+    driver = render(allow_plain_http=False)
+    await driver.start(spec(1))
+    await listed_as(driver, TAG, NodeState.FAILED)
+    with pytest.raises(CannotDeliver, match="set allow_plain_http"):
+        await driver.start(spec(2))
+    assert len(api.jobs) == 1
 
 
 def test_the_example_image_runs_the_command_that_it_is_sent():

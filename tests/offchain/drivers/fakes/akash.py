@@ -54,6 +54,7 @@ class Console:
     manifest_failures: int = 0
     hides_status: bool = False
     lists_nothing: bool = False
+    list_is_down: bool = False
     ignored_fields: tuple = ()
     quotes_env: bool = False
     faults: list = field(default_factory=list)
@@ -106,6 +107,8 @@ class Console:
 
     async def page(self, request):
         skip, limit = int(request.query["skip"]), int(request.query["limit"])
+        if self.list_is_down:
+            raise Rejection(503, "unknown_error")
         if limit > 100:
             raise Rejection(400, "validation_error")
         live = [] if self.lists_nothing else self.live()
@@ -134,6 +137,8 @@ class Console:
         deployed = self._find(wanted["dseq"])
         if deployed.state != "active" or body.get("manifest") not in (None, f"manifest of {deployed.dseq}"):
             raise Rejection(400, "bad_request")
+        if (wanted["gseq"], wanted["oseq"]) != (1, 1) or wanted["provider"] not in self.prices:
+            raise Rejection(400, "bad_request", "no such bid")
         if deployed.provider is None:
             if wanted["provider"] in self.unreachable:
                 raise Rejection(502, "provider_unreachable")

@@ -17,6 +17,10 @@ from tests.offchain.drivers.fakes.containers import IMAGE, Containers, root_of
 PUBLIC_KEY, SECRET_KEY = "pk_test_public", "sk_test_secret"
 KEYS = {"DISPERSED_PUBLIC_KEY": PUBLIC_KEY, "DISPERSED_SECRET_KEY": SECRET_KEY}
 
+_LEAST_MILLISECONDS = {"max_timeout_run_ms": 60_000, "max_timeout_assign_ms": 300_000, "max_timeout_start_ms": 120_000}
+_HARDWARE = {"cpu_count", "gpu_count", "gpu_name", "min_ram_gb", "min_storage_gb", "min_vram_gb"}
+_NEEDS = {*_HARDWARE, "allowed_region_codes"}
+
 
 def _error(status, code):
     return web.json_response({"error": {"code": code, "message": code.lower().replace("_", " ")}}, status=status)
@@ -24,6 +28,8 @@ def _error(status, code):
 
 @dataclass
 class Dispersed:
+    machines: list = field(default_factory=lambda: [("a100", "eu", 1.5), ("a100", "us", 1.9), ("none", "local", 1.0)])
+    """The price list: GPU, region and dollars an hour."""
     has_machines: bool = True
     has_credit: bool = True
     shows_addresses: bool = True
@@ -69,7 +75,24 @@ class Dispersed:
             return _error(402, "INSUFFICIENT_CREDIT")
         if (body["task"] == "PERSISTENT") != (body["max_timeout_run_ms"] is None):
             return _error(400, "BAD_TIMEOUT")
+        limits = {name: body[name] for name in _LEAST_MILLISECONDS if body.get(name) is not None}
+        if any(not isinstance(limit, int) or limit < _LEAST_MILLISECONDS[name] for name, limit in limits.items()):
+            return _error(400, "BAD_TIMEOUT")
+        if body.keys() - {"task", "title", "parameters", *_NEEDS, *_LEAST_MILLISECONDS}:
+            return _error(400, "UNKNOWN_FIELD")
         return web.json_response(self.add(**body), status=201)
+
+    async def offers(self, request):
+        query = request.query
+        if query.keys() - {"page", "limit", *(f"filter[{name}]" for name in _NEEDS)}:
+            return _error(400, "UNKNOWN_FILTER")
+        fitting = [
+            {"region_code": region, "pricing": {"hourly_rate_usd": rate}}
+            for gpu, region, rate in self.machines
+            if query.get("filter[gpu_name]", gpu) == gpu
+            and region in query.get("filter[allowed_region_codes]", region).split(",")
+        ]
+        return _paged(request, fitting)
 
     async def page(self, request):
         statuses = request.query["filter[status]"].split(",")
@@ -125,6 +148,7 @@ async def dispersed_api():
             web.get("/v1/jobs/{uuid}", api.get),
             web.put("/v1/jobs/{uuid}/cancel", api.cancel),
             web.get("/v1/job-runs", api.runs),
+            web.get("/v1/compute/offers", api.offers),
         ]
     )
     async with TestServer(app) as server:
