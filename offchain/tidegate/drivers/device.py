@@ -155,7 +155,10 @@ class DeviceDriver:
             try:
                 await self._judge(agent)
                 listing = await _listing(agent)
-            except CallFailed as error:
+            except DriverError as error:
+                # A device that can't be judged yet must not keep the others' nodes from being renewed.
+                if not isinstance(error, CallFailed) and all(other.distrust is None for other in self._agents):
+                    raise
                 log.warning("%s", error)
                 agent.silent_at, agent.last_fault = time.monotonic(), str(error)
             else:

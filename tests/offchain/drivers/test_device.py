@@ -17,6 +17,7 @@ from tidegate.device.agent import serving
 from tidegate.device.config import AgentConfig
 from tidegate.drivers import CannotDeliver, DriverConfigError, DriverError, NodeState, load_driver, standin_template
 from tidegate.drivers.device_messages import device_audience
+from tidegate.errors import TidegateError
 from tidegate.web.tokens import TokenIssuer
 
 KEEPER, STRANGER = KeySigner(new_key()), KeySigner(new_key())
@@ -103,6 +104,24 @@ async def test_a_registry_that_cannot_be_read_gives_no_verdict(ioid, device, run
     with pytest.raises(DriverError, match="ioID can't be read") as fault:
         await iotex(device, registry=STRANGER.address).start(spec(1))
     assert not isinstance(fault.value, CannotDeliver)
+
+
+async def test_a_device_that_cannot_be_judged_hides_no_others_nodes(
+    ioid, tmp_path, device, run_agent, iotex, monkeypatch
+):
+    async def unreadable(*_):
+        raise TidegateError("the endpoint is down")
+
+    monkeypatch.setattr("tidegate.drivers.device.RETRY_SECONDS", 0)
+    latecomer = await ioid.new_device(tmp_path)
+    driver = iotex(await run_agent(device), latecomer)
+    await driver.start(spec(1))
+    monkeypatch.setattr("tidegate.device.iotex.look_up", unreadable)
+    await run_agent(latecomer)
+    assert [node.tag for node in await driver.list(SCOPE)] == [TAG]
+    with pytest.raises(CannotDeliver, match="ioID can't be read"):
+        await driver.start(spec(2))
+    assert latecomer.held() == []
 
 
 @pytest.mark.parametrize(
