@@ -77,10 +77,7 @@ def job(template: NodeTemplate, options: KubernetesOptions, spec: NodeSpec) -> J
         "restartPolicy": "Never",
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
-        "nodeSelector": {
-            label: value.replace("{gpu}", spec.gpu).replace("{region}", spec.region)
-            for label, value in options.node_selector.items()
-        },
+        "nodeSelector": _node_selector(options, spec),
         "tolerations": [{"key": name, "operator": "Exists", "effect": "NoSchedule"} for name in gpus],
     }
     if size.shared_memory_gib:
@@ -110,6 +107,16 @@ def service(template: NodeTemplate, options: KubernetesOptions, tag: NodeTag, jo
         "ports": [{"port": template.port}],
     }
     return {"apiVersion": "v1", "kind": "Service", "metadata": _metadata(tag, job_uid), "spec": body}
+
+
+def _node_selector(options: KubernetesOptions, spec: NodeSpec) -> dict[str, str]:
+    """An offer that names no GPU or region takes any, whereas an empty label would match no machine."""
+    unnamed = [placeholder for placeholder, value in (("{gpu}", spec.gpu), ("{region}", spec.region)) if not value]
+    return {
+        label: value.replace("{gpu}", spec.gpu).replace("{region}", spec.region)
+        for label, value in options.node_selector.items()
+        if not any(placeholder in value for placeholder in unnamed)
+    }
 
 
 def _labels(tag: NodeTag) -> dict[str, str]:
