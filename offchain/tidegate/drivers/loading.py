@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from tidegate.drivers.protocol import Driver, DriverConfigError
 from tidegate.drivers.template import NodeTemplate
+from tidegate.files import describe_faults
 
 
 class DriverOptions(BaseModel):
@@ -28,11 +29,8 @@ def load_driver(name: str, options: Mapping[str, object], template: NodeTemplate
     try:
         validated = driver_class.Options.model_validate(dict(options))
     except ValidationError as error:
-        faults = "; ".join(
-            f"{'.'.join(map(str, fault['loc'])) or 'options'}: {fault['msg']}" for fault in error.errors()
-        )
         known = ", ".join(driver_class.Options.model_fields)
-        raise DriverConfigError(f"driver {name!r}: {faults} (its options are {known})") from None
+        raise DriverConfigError(f"driver {name!r}: {describe_faults(error)} (its options are {known})") from None
     extra = [signer] if getattr(driver_class, "needs_signer", False) else []
     driver: Driver = driver_class(validated, template, *extra)
     return driver

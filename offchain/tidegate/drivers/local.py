@@ -13,7 +13,8 @@ from typing import Annotated, Self
 from filelock import AsyncFileLock
 from pydantic import BaseModel, Field, HttpUrl, StringConstraints, ValidationError, model_validator
 
-from tidegate.drivers.credentials import is_loopback, scrub
+from tidegate.drivers.api import BareUrl, is_exposed
+from tidegate.drivers.credentials import scrub
 from tidegate.drivers.loading import DriverOptions
 from tidegate.drivers.process_group import ProcessGroup, spawn
 from tidegate.drivers.protocol import CannotDeliver, DriverConfigError, DriverError, Node, NodeSpec, NodeState, NodeTag
@@ -47,7 +48,7 @@ class LocalOptions(DriverOptions):
     """Holds each node's record and log. Keepers that share it never hand out the same GPU or server."""
     gpus: tuple[Annotated[str, StringConstraints(pattern=r"^[\w/-]+$")], ...] = ()
     """Indices or UUIDs; each node gets one. Without any, nodes are neither limited nor kept apart."""
-    attach: tuple[HttpUrl, ...] = ()
+    attach: tuple[BareUrl, ...] = ()
     """Running servers to hand out, one per node, instead of starting any. They must not ask for a key."""
     allow_plain_http: bool = False
     """Allows attaching to another machine without TLS, which exposes prompts to the network."""
@@ -62,11 +63,8 @@ class LocalOptions(DriverOptions):
             raise ValueError("set gpus or attach, not both: an attached server has chosen its GPU")
         if len(set(self.gpus)) < len(self.gpus) or len(set(map(_server_root, self.attach))) < len(self.attach):
             raise ValueError("a GPU or a server is listed twice")
-        for url in self.attach:
-            if url.username or url.password or url.query is not None or url.fragment is not None:
-                raise ValueError("attach takes URLs without credentials, query or fragment")
-            if url.scheme == "http" and not (self.allow_plain_http or is_loopback(url.host or "")):
-                raise ValueError("attaching to another machine takes https, or allow_plain_http")
+        if not self.allow_plain_http and any(map(is_exposed, self.attach)):
+            raise ValueError("attaching to another machine takes https, or allow_plain_http")
         return self
 
 

@@ -295,7 +295,7 @@ def test_the_default_state_is_private_to_the_user(tmp_path, monkeypatch):
         ({"gpus": [0], "attach": ["http://localhost:8000"]}, None, "not both"),
         ({"attach": ["http://localhost:8000", "http://localhost:8000/v1"]}, None, "listed twice"),
         ({"attach": ["localhost:8000"]}, None, "attach.0"),
-        ({"attach": ["https://user:password@gpu.example"]}, None, "without credentials"),
+        ({"attach": ["https://user:password@gpu.example"]}, None, "has no credentials"),
         ({"attach": ["http://gpu.example"]}, None, "allow_plain_http"),
         ({"state_dir": "/dev/null"}, None, "state_dir is unusable"),
     ],
