@@ -100,7 +100,7 @@ class _Checks:
         if lacking := await stake_shortfall(self._chain, self._deployment, self._provider):
             raise TidegateError(
                 f"{currency.format(staked)} is too little for every offered node to be leased; "
-                f"as {self._provider}, add {currency.format(lacking)} with the registry's `stake` call"
+                f"as {self._provider}, run `tidegate stake add '{currency.format(lacking)}'`"
             )
         return f"{currency.format(staked)} covers every offered node"
 

@@ -65,7 +65,7 @@ async def test_following_the_doctor_leads_to_a_keeper_whose_dry_run_sends_nothin
         found = await faults()
         assert found.keys() == {"offers", "stake", "platform"}
         assert "the pool pays at most" in found["offers"]
-        assert f"add {currency.format(currency.parse('$20'))}" in found["stake"]
+        assert f"tidegate stake add '{currency.format(currency.parse('$20'))}'" in found["stake"]
         assert "no Akash model" in found["platform"]
 
         await provider.send(registry.update_offer(offer, listing))
