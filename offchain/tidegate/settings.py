@@ -1,7 +1,7 @@
 """The settings of a deployment, with their defaults. The contracts check the ranges."""
 
 from decimal import Decimal
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from eth_utils.address import is_checksum_formatted_address, to_checksum_address
 from pydantic import AfterValidator, BaseModel, Field, model_validator
@@ -96,6 +96,34 @@ class Scaling(Section):
     down_below: int = 0
 
 
+Day = Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"]
+DAYS: tuple[Day, ...] = get_args(Day)
+
+
+class Shift(Section):
+    """A floor on the fleet for part of the day, in UTC."""
+
+    days: list[Day] = Field(default=list(DAYS), min_length=1)
+    start: str = Field(pattern=r"^([01]?\d|2[0-3]):[0-5]\d$")
+    length: Duration = Field(ge=60, le=86400, multiple_of=60)
+    nodes: int = Field(ge=1, le=1024)
+
+    def packed(self) -> tuple[int, int, int, int]:
+        """As a `ScalingPolicy.Shift`."""
+        hour, minute = map(int, self.start.split(":"))
+        return sum(1 << DAYS.index(day) for day in set(self.days)), hour * 60 + minute, self.length // 60, self.nodes
+
+    @classmethod
+    def unpack(cls, weekdays: int, minute: int, minutes: int, nodes: int) -> Self:
+        days = [day for bit, day in enumerate(DAYS) if weekdays >> bit & 1]
+        return cls(days=days, start=f"{minute // 60:02}:{minute % 60:02}", length=minutes * 60, nodes=nodes)
+
+
+def require_time_to_start(request_lifetime: int, start_seconds: int) -> None:
+    if request_lifetime <= start_seconds:
+        raise UnitError("intake.request_lifetime must be longer than leasing.start_seconds, a cold start")
+
+
 _PRESETS: dict[str, dict[str, dict[str, object]]] = {
     "threshold": {
         "window": {"bucket_seconds": 300, "bucket_count": 12},
@@ -127,6 +155,7 @@ class PoolSettings(Section):
     leasing: Leasing = Leasing()
     window: Window = Window()
     scaling: Scaling = Scaling()
+    schedule: list[Shift] | None = Field(default=None, max_length=8)
 
     @model_validator(mode="before")
     @classmethod
@@ -142,8 +171,7 @@ class PoolSettings(Section):
 
     @model_validator(mode="after")
     def _outlast_a_cold_start(self) -> Self:
-        if self.intake.request_lifetime <= self.leasing.start_seconds:
-            raise ValueError("intake.request_lifetime must be longer than leasing.start_seconds, a cold start")
+        require_time_to_start(self.intake.request_lifetime, self.leasing.start_seconds)
         return self
 
 
@@ -185,6 +213,8 @@ class Settings(Section):
     channel_notice_seconds: Duration = 3600
     gateway_urls: list[str] = []
     pools: list[PoolSettings] = Field(min_length=1, max_length=64)
+    solo: dict[str, Any] | None = Field(default=None, repr=False)
+    """For a team that is its own only provider. `tidegate.solo` reads it."""
 
     @model_validator(mode="after")
     def _one_pool_per_model(self) -> Self:
@@ -193,13 +223,17 @@ class Settings(Section):
         return self
 
 
-def in_units(section: BaseModel, currency: Currency) -> dict[str, Any]:
+def is_amount(section: type[BaseModel], key: str) -> bool:
+    return _IS_AMOUNT in section.model_fields[key].metadata
+
+
+def in_units(section: BaseModel, currency: Currency, only_set: bool = False) -> dict[str, Any]:
     """A section as the contracts take it, with each amount in the currency's smallest unit."""
-    values = dict(section)
-    for name, field in type(section).model_fields.items():
-        if _IS_AMOUNT in field.metadata:
+    values = {key: value for key, value in section if not only_set or key in section.model_fields_set}
+    for key, value in values.items():
+        if is_amount(type(section), key):
             try:
-                values[name] = currency.parse(values[name])
+                values[key] = currency.parse(value)
             except UnitError as error:
-                raise UnitError(f"{name}: {error}") from None
+                raise UnitError(f"{key}: {error}") from None
     return values

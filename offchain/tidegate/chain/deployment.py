@@ -98,9 +98,21 @@ class Deployment(Section):
     def require_writable(cls, path: Path) -> None:
         """Checked before deploying. Only a local chain's file may be replaced: any other is the way to real money."""
         if path.exists() and cls.load(path).chain_id not in LOCAL_CHAIN_IDS:
-            raise TidegateError(f"{path} describes a live deployment; name another file with --deployment")
-        if not os.access(path if path.exists() else path.parent, os.W_OK):
+            raise TidegateError(
+                f"{path} describes a live deployment; add to it with --add-pools, or use another --deployment"
+            )
+        if not os.access(path.parent, os.W_OK):
             raise TidegateError(f"can't write {path}")
 
     def save(self, path: Path) -> None:
-        path.write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        write_whole(path, self)
+
+
+def write_whole(path: Path, content: Section) -> None:
+    """An interruption leaves the old file or the new one, never a part."""
+    staged = path.with_name(f".{path.name}.new")
+    try:
+        staged.write_text(content.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        staged.replace(path)
+    except OSError as error:
+        raise TidegateError(f"can't write {path}: {error.strerror}") from None

@@ -4,7 +4,7 @@ A contract's address follows from its deployer and nonce, so contracts that need
 other's addresses as immutables, and none has a set-up call that someone else could make first.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import rlp  # type: ignore[import-untyped]
 from eth_utils.crypto import keccak
@@ -13,7 +13,8 @@ from tidegate.chain.abi import ZERO_ADDRESS, Call, Contract, artifact, checksumm
 from tidegate.chain.deployment import Deployment, Pool
 from tidegate.chain.enums import Role
 from tidegate.chain.profiles import profile_for
-from tidegate.settings import PoolSettings, Roles, Settings, in_units
+from tidegate.errors import TidegateError
+from tidegate.settings import PoolSettings, Settings, in_units
 from tidegate.units import Currency
 
 ROLE_FUNCTIONS: dict[str, dict[Role, list[str]]] = {
@@ -32,19 +33,19 @@ ROLE_FUNCTIONS: dict[str, dict[Role, list[str]]] = {
 class Plan:
     deployment: Deployment
     calls: list[Call]
-    """To be sent by the deployer in this order, with no other transaction of its own in between."""
+    """To be sent by the deployer in this order. Creations come first, with no other transaction between them."""
+
+    @property
+    def creations(self) -> int:
+        return sum(call.to is None for call in self.calls)
 
 
 def plan_deployment(
     settings: Settings, currency: Currency, deployer: str, nonce: int, chain_id: int, first_block: int = 0
 ) -> Plan:
     calls: list[Call] = []
-
-    def upcoming(offset: int) -> str:
-        return created_address(deployer, nonce + len(calls) + offset)
-
     admin = settings.roles.admin or deployer
-    authority, registry, channels, proofs = map(upcoming, range(4))
+    authority, registry, channels, proofs = (created_address(deployer, nonce + offset) for offset in range(4))
     registry_settings = in_units(settings.registry, currency)
     registry_settings["slash_recipient"] = settings.registry.slash_recipient or admin
     calls += [
@@ -55,15 +56,8 @@ def plan_deployment(
     ]
     pools = []
     for pool_settings in settings.pools:
-        pool = Pool(
-            model=pool_settings.model,
-            api=pool_settings.api,
-            scaler_address=upcoming(0),
-            queue_address=upcoming(1),
-            allocator_address=upcoming(2),
-        )
-        pools.append(pool)
-        calls += _create_pool(pool_settings, pool, currency, authority, registry)
+        pools.append(_place_pool(pool_settings, deployer, nonce + len(calls)))
+        calls += _create_pool(pool_settings, pools[-1], currency, authority, registry)
 
     deployment = Deployment(
         chain_id=chain_id,
@@ -78,8 +72,53 @@ def plan_deployment(
         gateway_urls=settings.gateway_urls,
     )
     calls += [deployment.registry.add_pool(pool.allocator_address) for pool in pools]
-    calls.append(_assign_roles(deployment, settings.roles, deployer, admin))
+    for pool, pool_settings in zip(pools, settings.pools, strict=True):
+        if pool_settings.schedule:
+            calls.append(pool.scaler.set_schedule([shift.packed() for shift in pool_settings.schedule]))
+    calls.append(_assign_roles(deployment, settings, deployer))
     return Plan(deployment, calls)
+
+
+def plan_more_pools(settings: Settings, deployment: Deployment, deployer: str, nonce: int) -> Plan:
+    """Creates the pools that `deployment` lacks. Anyone can; they do nothing until an admin sends `opening_calls`."""
+    calls, pools = list[Call](), list(deployment.pools)
+    shared = (deployment.currency, deployment.authority_address, deployment.registry_address)
+    for pool_settings in settings.pools:
+        if all(pool.model != pool_settings.model for pool in pools):
+            pools.append(_place_pool(pool_settings, deployer, nonce + len(calls)))
+            calls += _create_pool(pool_settings, pools[-1], *shared)
+    if not calls:
+        raise TidegateError("the deployment has a pool for every model in the settings; add one under `pools`")
+    return Plan(deployment.model_copy(update={"pools": pools}), calls)
+
+
+def opening_calls(deployment: Deployment, pool: Pool) -> list[Call]:
+    calls = _bind_functions(deployment, [pool.queue, pool.allocator])
+    return [*calls, deployment.registry.add_pool(pool.allocator_address)]
+
+
+def planned_holders(settings: Settings, deployer: str) -> dict[Role, dict[str, int]]:
+    """For each role, its holders and the delay on their calls."""
+    roles = settings.roles
+    admin = roles.admin or deployer
+    # `tidegate up` does all three jobs with the deployer's key.
+    worker = admin if settings.solo is None else deployer
+    named = {
+        Role.GUARDIAN: (roles.guardians, admin),
+        Role.CURATOR: (roles.curators, worker),
+        Role.MONITOR: (roles.monitors, worker),
+        Role.GATEWAY: (roles.gateways, worker),
+    }
+    holders = {role: dict.fromkeys([other] if given is None else given, 0) for role, (given, other) in named.items()}
+    # Last, since the deployer needs its own power to grant the others.
+    return holders | {Role.ADMIN: {admin: roles.admin_delay}}
+
+
+def _place_pool(settings: PoolSettings, deployer: str, nonce: int) -> Pool:
+    scaler, queue, allocator = (created_address(deployer, nonce + offset) for offset in range(3))
+    return Pool(
+        model=settings.model, api=settings.api, scaler_address=scaler, queue_address=queue, allocator_address=allocator
+    )
 
 
 def _create_pool(settings: PoolSettings, pool: Pool, currency: Currency, authority: str, registry: str) -> list[Call]:
@@ -95,30 +134,24 @@ def _create_pool(settings: PoolSettings, pool: Pool, currency: Currency, authori
     ]
 
 
-def _assign_roles(deployment: Deployment, roles: Roles, deployer: str, admin: str) -> Call:
-    """One transaction, so that the deployer's power ends exactly when everyone else's begins."""
-    authority = deployment.authority
-    targets: list[Contract] = [deployment.registry, deployment.channels]
-    targets += [contract for pool in deployment.pools for contract in (pool.queue, pool.allocator)]
-    steps = [
-        authority.set_target_function_role(
+def _bind_functions(deployment: Deployment, targets: list[Contract]) -> list[Call]:
+    return [
+        deployment.authority.set_target_function_role(
             target.address, [target.artifact.functions[name].selector for name in names], role
         )
         for target in targets
-        for role, names in ROLE_FUNCTIONS[target.artifact.name].items()
+        for role, names in ROLE_FUNCTIONS.get(target.artifact.name, {}).items()
     ]
-    members = {
-        Role.GUARDIAN: roles.guardians,
-        Role.CURATOR: roles.curators,
-        Role.MONITOR: roles.monitors,
-        Role.GATEWAY: roles.gateways,
-    }
-    for role, holders in members.items():
-        steps += [authority.grant_role(role, holder, 0) for holder in ([admin] if holders is None else holders)]
-    steps.append(authority.grant_role(Role.ADMIN, admin, roles.admin_delay))
-    if admin != deployer:
+
+
+def _assign_roles(deployment: Deployment, settings: Settings, deployer: str) -> Call:
+    """One transaction, so that the deployer's power ends exactly when everyone else's begins."""
+    authority, holders = deployment.authority, planned_holders(settings, deployer)
+    steps = _bind_functions(deployment, deployment.contracts())
+    steps += [authority.grant_role(role, *holder) for role in holders for holder in holders[role].items()]
+    if deployer not in holders[Role.ADMIN]:
         steps.append(authority.renounce_role(Role.ADMIN, deployer))
-    return authority.multicall([step.data for step in steps])
+    return replace(authority.multicall([step.data for step in steps]), label="assign the roles")
 
 
 def created_address(deployer: str, nonce: int) -> str:

@@ -2,7 +2,24 @@
 
 import click
 
-from tidegate.cli import backtest, batch, keys, local, platforms, pool, programs, requests, status
+from tidegate.cli import (
+    admin,
+    backtest,
+    batch,
+    deploy,
+    join,
+    keys,
+    local,
+    offers,
+    platforms,
+    pool,
+    programs,
+    provider,
+    requests,
+    settings,
+    solo,
+    status,
+)
 
 
 @click.group(
@@ -11,6 +28,13 @@ from tidegate.cli import backtest, batch, keys, local, platforms, pool, programs
         *local.COMMANDS,
         *status.COMMANDS,
         *pool.COMMANDS,
+        *settings.COMMANDS,
+        *admin.COMMANDS,
+        *provider.COMMANDS,
+        *offers.COMMANDS,
+        *deploy.COMMANDS,
+        *solo.COMMANDS,
+        *join.COMMANDS,
         *requests.COMMANDS,
         *batch.COMMANDS,
         *keys.COMMANDS,

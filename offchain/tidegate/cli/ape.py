@@ -1,51 +1,58 @@
 """The commands behind `ape run`. They take Ape's network and accounts in place of a URL and a key."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 from ape.cli import ConnectedProviderCommand
 
-from tidegate.chain.abi import Call
-from tidegate.chain.ape_account import ApeSigner, connected_url, is_local
-from tidegate.chain.deploy import deploy as deploy_contracts
+from tidegate.chain.ape_account import ApeSigner, connected_url
 from tidegate.chain.deployment import Deployment
 from tidegate.chain.rpc import connect
-from tidegate.chain.sender import Receipt, Sender
+from tidegate.chain.sender import Sender
+from tidegate.chain.verification import publish_sources, require_explorer
+from tidegate.cli.deploy import deploy_options, roll_out
 from tidegate.cli.logs import log_to_stderr
 from tidegate.cli.programs import keeper_config_option
 from tidegate.cli.running import run
-from tidegate.cli.session import FILE, deployment_option
-from tidegate.errors import TidegateError
+from tidegate.cli.session import deployment_option
 from tidegate.files import read_file
 from tidegate.keeper.config import KeeperConfig
 from tidegate.keeper.program import run_keeper
-from tidegate.settings import PoolSettings, Settings
 
 account_option = click.option("--account", help="An Ape account's alias.  [default: a test account, if local]")
 
 
 @click.command(cls=ConnectedProviderCommand)
-@click.option("--settings", "settings_file", type=FILE, help="YAML.  [default: a stand-in pool, if local]")
-@deployment_option
+@deploy_options
 @account_option
-def deploy(settings_file: Path | None, deployment: Path, account: str | None) -> None:
-    """Deploy the contracts, and write the deployment file."""
-
-    def report(call: Call, receipt: Receipt) -> None:
-        click.echo(f"{call.label}: {receipt.gas_used:,} gas")
+@click.option("--verify", "verifying", is_flag=True, help="Publish the sources on the network's explorer.")
+def deploy(account: str | None, verifying: bool, **options: Any) -> None:
+    """Deploy the contracts, and write the deployment file. Run it again to resume."""
 
     async def work() -> None:
-        if settings_file is None and not is_local():
-            raise TidegateError("name the settings file with --settings")
-        stand_in = Settings(pools=[PoolSettings(model="stand-in")])
-        settings = read_file(settings_file, Settings) if settings_file else stand_in
-        Deployment.require_writable(deployment)
-        async with connect(connected_url()) as chain:
-            result = await deploy_contracts(Sender(chain, ApeSigner.load(account)), settings, report)
-        result.save(deployment)
-        click.echo(f"Wrote {deployment}.")
+        if verifying:
+            require_explorer()
+        if (result := await roll_out(connected_url(), lambda: ApeSigner.load(account), **options)) and verifying:
+            _publish(result)
 
     run(work())
+
+
+@click.command(cls=ConnectedProviderCommand)
+@deployment_option
+def verify(deployment: Path) -> None:
+    """Publish a deployment's sources on the network's explorer."""
+
+    async def work() -> None:
+        _publish(Deployment.load(deployment))
+
+    run(work())
+
+
+def _publish(deployment: Deployment) -> None:
+    for contract in publish_sources(deployment):
+        click.echo(f"Verified {contract.artifact.name} at {contract.address}.")
 
 
 @click.command(cls=ConnectedProviderCommand)

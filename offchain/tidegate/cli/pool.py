@@ -1,9 +1,11 @@
-"""Operators' commands."""
-
+"""A pool operator's commands."""
 
 import click
 
-from tidegate.cli.session import Session, model_option, with_session, yes_option
+from tidegate.cli.admin import govern, safe_option
+from tidegate.cli.output import Money, format_money, show_facts
+from tidegate.cli.session import ADDRESS, Session, json_option, model_option, with_session, yes_option
+from tidegate.errors import TidegateError
 
 
 @click.group()
@@ -25,57 +27,82 @@ async def fund(session: Session, amount: str, model: str | None, yes: bool) -> N
     await fund_treasury(session.sender, session.deployment, pool, units)
 
 
-@click.group()
-def provider() -> None:
-    """Those who rent out nodes."""
-
-
-@provider.command()
-@click.argument("address")
-@with_session
-async def approve(session: Session, address: str) -> None:
-    """Curator: let ADDRESS list offers. It will see the prompts that it serves."""
-    await session.sender.send(session.deployment.registry.set_approval(address, True))
-
-
-@provider.command("set-keeper")
-@click.argument("address")
-@with_session
-async def set_keeper(session: Session, address: str) -> None:
-    """Let the key of ADDRESS run your keeper. It can move none of your money."""
-    await session.sender.send(session.deployment.registry.set_keeper(address))
-
-
-@click.group()
-def offer() -> None:
-    """Nodes that a provider offers to a pool."""
-
-
-@offer.command()
-@click.option("--price", required=True, help='Per node and hour, such as "1.20 USDC".')
-@click.option("--slots", type=int, required=True, help="Requests that one node serves at once.")
-@click.option("--url", required=True, help="Where monitors and gateways reach your keeper.")
-@click.option("--nodes", type=click.IntRange(1, 1024), default=1, show_default=True)
-@click.option("--min-term", default="0s", show_default=True, help="A lease is paid for at least this long.")
-@click.option("--latency-ms", type=int, default=100, show_default=True)
-@click.option("--platform", default="local", show_default=True)
-@click.option("--gpu", default="")
-@click.option("--region", default="")
+@treasury.command()
+@json_option
 @model_option
+@with_session
+async def show(session: Session, as_json: bool, model: str | None) -> None:
+    """Show the money that no lease has reserved, and the budget."""
+    purse, budget = await session.chain.read(session.deployment.pool(model).allocator.treasury())
+    amounts = {"deposit": purse.deposit, "fees": purse.fees, "budget_per_day": budget.per_day}
+    amounts |= {"budget_cap": budget.cap, "budget_left": purse.allowance}
+    show_facts({name: Money(units) for name, units in amounts.items()}, session.deployment.currency, as_json)
+
+
+@treasury.command()
+@click.argument("amount")
+@click.option("--to", type=ADDRESS, help="Who gets the money.  [default: the admin]")
+@model_option
+@safe_option
 @yes_option
 @with_session
-async def add(
-    session: Session, price: str, nodes: int, min_term: str, model: str | None, yes: bool, **rest: object
+async def withdraw(
+    session: Session, amount: str, to: str | None, model: str | None, safe: str | None, yes: bool
 ) -> None:
-    """Stake what the nodes need, and list them."""
-    from tidegate.chain.operations import list_offer, missing_stake
-    from tidegate.units import parse_duration
+    """Admin: take AMOUNT out of the treasury."""
+    allocator, currency = session.deployment.pool(model).allocator, session.deployment.currency
+    units, to = currency.parse(amount), to or session.whose(safe)
+    purse, _ = await session.chain.read(allocator.treasury())
+    if units > purse.deposit + purse.fees:
+        raise TidegateError(f"the treasury has only {format_money(purse.deposit + purse.fees, currency)}; ask for less")
+    question = f"Send {format_money(units, currency)} to {to}?"
+    await govern(session, [allocator.withdraw_treasury(to, units)], safe, None if yes else question)
 
-    deployment = session.deployment
-    terms = {"price_per_hour": deployment.currency.parse(price), "min_seconds": parse_duration(min_term)}
-    session.confirm("Stake", await missing_stake(session.sender, deployment, nodes), yes)
-    number = await list_offer(session.sender, deployment, deployment.pool(model), rest | terms | {"capacity": nodes})
-    click.echo(f"Listed offer {number}.")
+
+only_option = click.option("--only", type=click.Choice(["requests", "leases"]), help="[default: both]")
+pools_option = click.option("--model", help="Which pool.  [default: all]")
 
 
-COMMANDS = [treasury, provider, offer]
+@click.command()
+@only_option
+@pools_option
+@safe_option
+@with_session
+async def pause(session: Session, only: str | None, model: str | None, safe: str | None) -> None:
+    """Guardian: stop new requests and new leases. Work in hand, refunds and withdrawals go on."""
+    await _set_paused(session, True, only, model, safe)
+
+
+@click.command()
+@only_option
+@pools_option
+@safe_option
+@with_session
+async def resume(session: Session, only: str | None, model: str | None, safe: str | None) -> None:
+    """Guardian: undo a pause."""
+    await _set_paused(session, False, only, model, safe)
+
+
+async def _set_paused(session: Session, paused: bool, only: str | None, model: str | None, safe: str | None) -> None:
+    deployment, calls = session.deployment, []
+    for pool in [deployment.pool(model)] if model else deployment.pools:
+        # The guardian has no power over a pool that is not open yet, which must not hold up the others' pause.
+        if model or await session.chain.read(deployment.registry.is_pool(pool.allocator_address)):
+            parts = {"requests": pool.queue, "leases": pool.allocator}
+            calls += [contract.set_paused(paused) for name, contract in parts.items() if only in (None, name)]
+    await govern(session, calls, safe)
+
+
+@click.command()
+@model_option
+@with_session
+async def rebalance(session: Session, model: str | None) -> None:
+    """End overdue leases and move the fleet to its target, as monitors and keepers do."""
+    call, total = session.deployment.pool(model).allocator.rebalance(), 0
+    while changes := await session.sender.simulate(call):
+        await session.sender.send(call, spare_gas=300_000)
+        total += changes
+    click.echo(f"Leases opened, drained or ended: {total}.")
+
+
+COMMANDS = [treasury, pause, resume, rebalance]

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from tidegate.cli.output import ask_first, format_money
 from tidegate.cli.running import run
 from tidegate.errors import TidegateError
 
@@ -30,11 +31,50 @@ deployment_option = click.option(
     envvar="TIDEGATE_DEPLOYMENT",
     show_default=True,
     show_envvar=True,
-    help="The file that `ape run deploy` wrote.",
+    help="The file that `deploy` writes.",
+)
+rpc_option = click.option(
+    "--rpc",
+    default="http://127.0.0.1:8545",
+    envvar="TIDEGATE_RPC_URL",
+    show_default=True,
+    show_envvar=True,
+    help="The chain's JSON-RPC URLs, separated by commas.",
+)
+account_option = click.option(
+    "--account", envvar="TIDEGATE_ACCOUNT", help="An Ape account's alias.  [default: TIDEGATE_PRIVATE_KEY]"
 )
 model_option = click.option("--model", help="Which pool, if the deployment has several.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 yes_option = click.option("--yes", is_flag=True, help="Spend without asking.")
+
+
+class _Address(click.ParamType):
+    name = "address"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        from tidegate.settings import checked_address
+
+        try:
+            return checked_address(value)
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+ADDRESS = _Address()
+address_option = click.option("--address", type=ADDRESS, help="Whose.  [default: your own]")
+
+
+def load_signer(account: str | None) -> "Signer":
+    """The key never comes from the command line, where other users of the machine could read it."""
+    from tidegate.chain.signer import KeySigner, keystore_signer
+
+    if account:
+        passphrase = os.environ.get("TIDEGATE_PASSPHRASE")
+        return keystore_signer(account, lambda: passphrase or click.prompt("Passphrase", hide_input=True, err=True))
+    if key := os.environ.get("TIDEGATE_PRIVATE_KEY"):
+        return KeySigner(key)
+    raise TidegateError("this needs a key: name an Ape account with --account, or set TIDEGATE_PRIVATE_KEY")
 
 
 @dataclass
@@ -45,17 +85,11 @@ class Session:
 
     @cached_property
     def signer(self) -> "Signer":
-        """The key never comes from the command line, where other users of the machine could read it."""
-        from tidegate.chain.signer import KeySigner, keystore_signer
+        return load_signer(self.account)
 
-        if self.account:
-            passphrase = os.environ.get("TIDEGATE_PASSPHRASE")
-            return keystore_signer(
-                self.account, lambda: passphrase or click.prompt("Passphrase", hide_input=True, err=True)
-            )
-        if key := os.environ.get("TIDEGATE_PRIVATE_KEY"):
-            return KeySigner(key)
-        raise TidegateError("this needs a key: name an Ape account with --account, or set TIDEGATE_PRIVATE_KEY")
+    def whose(self, address: str | None) -> str:
+        """For commands that only read, and so need no key when they are given an address."""
+        return address or self.signer.address
 
     @cached_property
     def sender(self) -> "Sender":
@@ -80,24 +114,15 @@ class Session:
 
     def confirm(self, action: str, amount: int, yes: bool) -> None:
         if not yes:
-            click.confirm(f"{action} {self.deployment.currency.format(amount)}?", abort=True, err=True)
+            ask_first(f"{action} {format_money(amount, self.deployment.currency)}?")
 
 
 def with_session(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
     """Adds the shared options to an async command, which gets a `Session` as its first argument."""
 
     @deployment_option
-    @click.option(
-        "--rpc",
-        default="http://127.0.0.1:8545",
-        envvar="TIDEGATE_RPC_URL",
-        show_default=True,
-        show_envvar=True,
-        help="The chain's JSON-RPC URLs, separated by commas.",
-    )
-    @click.option(
-        "--account", envvar="TIDEGATE_ACCOUNT", help="An Ape account's alias.  [default: TIDEGATE_PRIVATE_KEY]"
-    )
+    @rpc_option
+    @account_option
     @functools.wraps(command)
     def connected(deployment: Path, rpc: str, account: str | None, **options: Any) -> None:
         async def work() -> None:
@@ -106,9 +131,11 @@ def with_session(command: Callable[..., Awaitable[None]]) -> Callable[..., None]
             loaded = Deployment.load(deployment)
 
             from tidegate.chain.rpc import connect
+            from tidegate.cli.remedies import with_remedies
 
             async with connect(rpc, loaded) as chain:
-                await command(Session(chain, loaded, account), **options)
+                with with_remedies(loaded.currency):
+                    await command(Session(chain, loaded, account), **options)
 
         run(work())
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from tidegate.cli.output import printable
 from tidegate.cli.programs import long_running
-from tidegate.cli.requests import printable
 from tidegate.cli.session import Session, json_option, model_option, with_session
 
 if TYPE_CHECKING:

@@ -1,0 +1,5 @@
+"""`ape run verify`"""
+
+from tidegate.cli.ape import verify
+
+cli = verify

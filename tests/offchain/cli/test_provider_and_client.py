@@ -1,0 +1,106 @@
+"""Offers, stake, rent, requests and refunds."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from tests.offchain.cli.support import SAFE
+from tidegate.chain.enums import State
+from tidegate.chain.market import History
+
+OFFER = "offer add --price '0.0018 ether' --slots 8 --url https://keeper.example --yes"
+
+
+def test_a_provider_joins_earns_and_leaves_with_its_stake(pool):
+    provider, allocator = pool.address("provider"), pool.deployment.pool().allocator
+    per_node = pool.deployment.currency.parse("$20")
+    assert f"tidegate provider approve {provider}" in pool.refusal("provider", OFFER)
+    assert pool.json("join")["may_list"] is None
+    assert pool.json("join", "provider")["may_list"] is False
+    pool.run("admin", f"provider approve {provider}")
+    assert "pays at most" in pool.refusal("provider", f"{OFFER} --price '1 ether'")
+    assert "at least 2 slots" in pool.refusal("provider", f"{OFFER} --slots 1")
+    assert "is not an HTTPS URL" in pool.refusal("provider", f"{OFFER} --url keeper.example")
+    assert "needs one of the units" in pool.refusal("provider", f"{OFFER} --price 2")
+    pool.run("provider", f"{OFFER} --gpu 'h100\x1b[2J\nfake row'")
+    assert "someone else's" in pool.refusal("admin", "offer update 1 --nodes 3 --yes")
+    pool.run("provider", "offer update 1 --nodes 3 --min-term 1m --yes")
+    pool.run("admin", "offer set-latency 1 250")
+    (offer,) = pool.json("offer list")
+    assert offer | {"nodes": 3, "min_term": 60, "latency_ms": 250, "price": 18 * 10**14} == offer
+    table = pool.run(None, "offer list")
+    assert ("\x1b" in table, table.count("\n")) == (False, 2)
+    assert pool.json("provider show", "provider")["stake"] == 3 * per_node
+    assert "no stake to free" in pool.refusal("provider", "stake unbond")
+
+    pool.run("admin", "treasury fund '1 ether' --yes")
+    pool.run("client", "submit Hi --public --yes")
+    assert "ended: 1." in pool.run("stranger", "rebalance")
+    for _ in range(2):
+        pool.skip(200)
+        pool.wait(pool.sender("admin").send(allocator.attest([1], [])))
+    (owed,) = pool.json("rent show", "provider")
+    assert owed["rent_and_fast_lane"] >= 400 * 18 * 10**14 // 3600
+    pool.run("provider", f"rent collect --to {SAFE}")
+    assert pool.json(f"balance --address {SAFE}")["wallet"] == owed["rent_and_fast_lane"]
+    cheaper, dearer = (pool.json(f"join --price '{price} ether'") for price in ("0.001", "0.002"))
+    assert (cheaper["likely_rent_a_day"], dearer["likely_rent_a_day"]) == (24 * 10**15, 0)
+
+    pool.run("provider", "offer withdraw 1")
+    assert pool.json("offer list")[0]["state"] == "withdrawn"
+    pool.run("admin", f"provider slash {provider} '1 gwei' --reason test --yes")
+    pool.run("provider", "stake add '1 gwei' --yes")
+    pool.skip(3600)
+    pool.run("provider", "rebalance")
+    pool.run("provider", "stake unbond")
+    assert "unbonding until" in pool.refusal("provider", "stake withdraw")
+    pool.skip(3 * 86400)
+    pool.run("provider", f"stake withdraw --to {SAFE}")
+    assert pool.json(f"balance --address {SAFE}")["wallet"] == owed["rent_and_fast_lane"] + 3 * per_node
+
+
+def test_a_curator_removes_an_offer_and_bans_its_provider(pool):
+    provider = pool.address("provider")
+    pool.run("admin", f"provider approve {provider}")
+    pool.run("provider", OFFER)
+    pool.run("admin", "offer remove 1")
+    pool.run("admin", f"provider ban {provider}")
+    assert pool.json("offer list") == []
+    assert "may not list" in pool.refusal("provider", OFFER)
+
+
+def test_an_unanswered_request_is_refunded_to_the_balance(pool):
+    fee = pool.json("quote Hi --public")["fee"]
+    assert "nothing was sent" in pool.refusal("client", "deposit '1 ether'")
+    assert "can't pay for this" in pool.refusal("client", "deposit '5000 ether' --yes")
+    pool.run("client", "deposit '1 ether'", "y")
+    assert pool.run("client", "submit Hi --public --yes") == "1\n"
+    assert pool.json("balance", "client")["prepaid"] == 10**18 - fee
+    assert "has not ended" in pool.refusal("client", "result 1 --no-wait")
+    assert "run this again after" in pool.refusal("client", "refund 1")
+    assert "has no request 2" in pool.refusal("client", "result 2")
+
+    pool.skip(3600)
+    pool.run("stranger", "refund 1")
+    assert "no node answered before its deadline" in pool.refusal("client", "result 1")
+    assert 10**18 - fee < pool.json("balance", "client")["prepaid"] < 10**18
+    assert "but only" in pool.refusal("client", "withdraw '2 ether'")
+    pool.run("client", "withdraw")
+    assert pool.json("balance", "client")["prepaid"] == 0
+
+
+def test_init_never_replaces_a_file(pool):
+    before = Path("tidegate.yaml").read_text()
+    assert "tidegate.yaml exists" in pool.refusal(None, "init")
+    assert Path("tidegate.yaml").read_text() == before
+
+
+@pytest.mark.parametrize(("nodes", "price", "hours"), [(1, 9, 18), (2, 9, 24), (2, 10, 12), (2, 20, 0)])
+def test_likely_hours_are_those_of_dearer_leases_up_to_ones_own_nodes(nodes, price, hours):
+    def lease(start, length, price):
+        times = {"opened_at": start * 3600, "reserved_seconds": length * 3600}
+        return SimpleNamespace(state=State.RELEASED, price_per_hour=price, slots=8, **times)
+
+    history = History(0, 86400, [lease(-5, 17, 10), lease(6, 12, 20), lease(-9, 2, 20)])
+    assert history.hours_a_day(nodes, price, 8) == hours
