@@ -6,7 +6,7 @@ export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
 export TIDEGATE_LLAMA_SERVER ?= llama-server
 export TIDEGATE_REAL_MODEL ?= $(CURDIR)/.build/model/smollm2.gguf
 
-.PHONY: setup demo test test-browser test-install test-platforms test-real-model bench-scaling lint format artifacts lock
+.PHONY: setup demo test test-browser test-install test-platforms test-real-model bench-scaling chaos chaos-short bench bench-load lint format artifacts lock
 
 setup: .venv/ready
 
@@ -37,6 +37,18 @@ $(TIDEGATE_REAL_MODEL): | setup
 # TRACES is the folder with the ServeGen archives; docs/backtest.md says how to make them.
 bench-scaling: setup
 	python benchmarks/scaling.py "$(or $(TRACES),$(error set TRACES to the folder that holds the traces))"
+
+chaos: setup
+	python -m benchmarks.chaos
+
+chaos-short: setup
+	python -m benchmarks.chaos --short
+
+bench: setup $(TIDEGATE_REAL_MODEL)
+	python -m benchmarks.serving
+
+bench-load: setup
+	python -m benchmarks.fleet_load
 
 lint: setup
 	ruff check

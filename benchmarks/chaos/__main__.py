@@ -9,7 +9,8 @@ import click
 from benchmarks.chaos.run import FULL, SHORT, run_chaos
 from tidegate.cli.running import run
 
-MUST_BE_ZERO = ("lost_requests", "double_charges", "leaked_nodes", "unaccounted_wei")
+MUST_BE_ZERO = ("lost_requests", "double_charges", "uncharged_answers", "leaked_nodes", "unaccounted_wei")
+AT_LEAST = {"faults": 200, "fewest_hits_of_a_kind": 5, "requests": 10_000, "delivered_share": 0.99}
 
 
 @click.command()
@@ -25,8 +26,10 @@ def main(seed: int, short: bool, logs: Path | None) -> None:
     click.echo(text)
     if not short:
         Path(__file__).parent.with_name("chaos.json").write_text(text)
-    if broken := [name for name in MUST_BE_ZERO if figures[name]]:
-        raise click.ClickException(f"not zero: {', '.join(broken)}")
+    least = {"delivered_share": 0.9, "faults": 14} if short else AT_LEAST
+    missed = [name for name in MUST_BE_ZERO if figures[name]] + [n for n, floor in least.items() if figures[n] < floor]
+    if missed:
+        raise click.ClickException(f"missed: {', '.join(missed)}")
 
 
 main()

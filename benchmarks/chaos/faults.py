@@ -70,7 +70,7 @@ class Faults:
             hit = self._holds_work(account) if program == "keeper" else self._work_in_flight()
             with suppress(ProcessLookupError):
                 self._stack.children[account].process.kill()
-            await asyncio.sleep(random.uniform(0.5, 2))
+            await asyncio.sleep(random.uniform(0.5, 10))
         return hit
 
     async def _signal_node(self, number: int) -> bool:
@@ -147,7 +147,7 @@ class Faults:
         async with self._turns["admin"]:
             purse, _ = await self._chain.read(allocator.treasury())
             # All but what one more round of renewals might take first, which would make this call fail.
-            amount, hit = (purse.deposit + purse.fees) * 99_999 // 100_000, self._work_in_flight()
+            amount, hit = (purse.deposit + purse.fees) * 999 // 1000, self._work_in_flight()
             await admin.send(allocator.withdraw_treasury(admin.address, amount))
             await asyncio.sleep(random.uniform(3, 8))
             await admin.pay(self._stack.deployment, allocator.fund(amount), amount)

@@ -1,8 +1,10 @@
 """Checks a finished run from the chain, the gateway's store and the process table."""
 
 import asyncio
+import sqlite3
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -27,22 +29,20 @@ async def judge(stack: Stack, traffic: Traffic, channel: int, token: Path) -> di
     events = await chain.events(pool.queue, [], 0, (await chain.block()).number)
     unreadable = await _count_unreadable_answers(stack, events)
 
-    paid_inputs = Counter(
-        e["input" if e.name == "Submitted" else "input_root"] for e in events if "Submitted" in e.name
-    )
     endings = Counter(event["id"] for event in events if event.name == "Ended")
-    paid_twice = sum(count - 1 for count in (*paid_inputs.values(), *endings.values()))
+    paid_twice = sum(count - 1 for count in (*_submissions_by_text(stack, events).values(), *endings.values()))
     # Every fast-lane request is the same size, so what was charged can be counted in requests.
     price = (await chain.read(pool.queue.get_terms()))[0].interactive_price
     each = -(-traffic.fast_units // max(traffic.fast_answered, 1) * price // 1000) or 1
     charged = round((await chain.read(stack.deployment.channels.get_channel(channel)))[0].spent / each)
 
-    requests = history.submitted + traffic.fast_sent
+    requests = max(history.submitted, traffic.intended) + traffic.fast_sent
     return {
         "requests": requests,
         "delivered_share": round((history.delivered - unreadable + traffic.fast_answered) / requests, 4),
         "lost_requests": history.submitted - history.delivered - history.refunded + unreadable,
         "double_charges": paid_twice + max(0, charged - traffic.fast_answered - traffic.fast_cut_off),
+        "uncharged_answers": max(0, traffic.fast_answered - charged),
         "leaked_nodes": sum(str(token) in (p.info["cmdline"] or ()) for p in psutil.process_iter(["cmdline"])),
         "unaccounted_wei": await _unaccounted(stack, channel),
         "on_chain": {
@@ -54,7 +54,7 @@ async def judge(stack: Stack, traffic: Traffic, channel: int, token: Path) -> di
             ),
             "retried": history.retried,
             "paid_but_unreadable": unreadable,
-            "never_submitted": traffic.never_submitted,
+            "never_submitted": max(0, traffic.intended - history.submitted),
             "leases": len(history.leases),
         },
         "fast_lane": {
@@ -64,6 +64,15 @@ async def judge(stack: Stack, traffic: Traffic, channel: int, token: Path) -> di
             "attempts_cut_off": traffic.fast_cut_off,
         },
     }
+
+
+def _submissions_by_text(stack: Stack, events: list[Event]) -> Counter[bytes]:
+    """Each request's text is unique, while a client that tries again draws a new salt and so a new commitment."""
+    query = "SELECT name, sealed FROM bundles JOIN items ON bundle = id WHERE position = 0"
+    with closing(sqlite3.connect(stack.local.folder / "gateway.sqlite")) as database:
+        texts = {name: sealed.split(b"\n")[1] for name, sealed in database.execute(query)}
+    paid = (event for event in events if event.name in ("Submitted", "JobSubmitted"))
+    return Counter(texts[event["input" if event.name == "Submitted" else "input_root"].hex()] for event in paid)
 
 
 async def _count_unreadable_answers(stack: Stack, events: list[Event]) -> int:

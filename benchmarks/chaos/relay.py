@@ -28,6 +28,9 @@ class Relay:
     """Any other is the answer to everything."""
     swallow: tuple[str, ...] = ()
     """Methods, or "*", that are carried out and then never answered."""
+    error: str | None = None
+    """A JSON-RPC error for the methods in `refused`."""
+    refused: tuple[str, ...] = ()
     drop_transactions: bool = False
     """They are acknowledged and thrown away."""
     stuck_at: int | None = None
@@ -49,6 +52,8 @@ class Relay:
         return web.json_response(reply | {"jsonrpc": "2.0", "id": call["id"]})
 
     async def _answer(self, method: str, params: list[Any]) -> dict[str, Any]:
+        if method in self.refused:
+            return {"error": {"code": -32000, "message": self.error}}
         if method == "eth_sendRawTransaction" and self.drop_transactions:
             return {"result": "0x" + keccak(hexstr=params[0]).hex()}
         query = params[0] if method == "eth_getLogs" else {}

@@ -76,7 +76,7 @@ class Size:
     jobs: int
 
 
-FULL = Size(seconds=900, rounds=12, on_chain=4500, fast=4500, jobs=20)
+FULL = Size(seconds=900, rounds=13, on_chain=4500, fast=4500, jobs=20)
 SHORT = Size(seconds=70, rounds=1, on_chain=250, fast=250, jobs=2)
 
 

@@ -30,7 +30,8 @@ class Traffic:
     """What the answers that arrived say they used."""
     fast_cut_off: int = 0
     """Attempts whose connection broke, which the gateway may have served and charged for."""
-    never_submitted: int = 0
+    intended: int = 0
+    """Inputs that clients set out to submit on chain."""
 
     async def run(self, seconds: float, on_chain: int, fast: int, jobs: int) -> None:
         async with asyncio.TaskGroup() as group:
@@ -53,6 +54,7 @@ class Traffic:
         await self._pay_once(partial(self.clients[0].submit_job, inputs), JOB_INPUTS)
 
     async def _pay_once(self, submit: Callable[[], Awaitable[int]], inputs: int) -> None:
+        self.intended += inputs
         give_up = time.monotonic() + PATIENCE_SECONDS
         while time.monotonic() < give_up:
             try:
@@ -62,7 +64,6 @@ class Traffic:
                 return
             except TidegateError:
                 await asyncio.sleep(3)
-        self.never_submitted += inputs
 
     async def _chat(self, number: int) -> None:
         self.fast_sent += 1

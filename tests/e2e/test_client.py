@@ -2,13 +2,18 @@
 
 import asyncio
 import json
+import sqlite3
+from contextlib import closing
+from dataclasses import replace
 
 import aiohttp
 import pytest
 import pytest_asyncio
 
-from tests.e2e.support import tidegate
+from tests.e2e.support import tidegate, until
 from tidegate.chain.enums import Outcome
+from tidegate.chain.tickets import chunk_id
+from tidegate.chain.view import PoolView
 from tidegate.client import Client, Inference, NotAnswered
 from tidegate.devnet.presets import PROVIDERS, quick_pool
 from tidegate.devnet.stack import local_chain, local_stack
@@ -57,14 +62,23 @@ async def test_a_prompt_is_private_unless_it_is_published(stack):
 
 
 async def test_only_the_lease_that_holds_a_ticket_gets_its_body(stack):
+    view = PoolView(stack.chain, stack.deployment, stack.pool)
+
+    async def held():
+        await view.refresh()
+        return view.book.tickets[request].lease and view.book.tickets[request]
+
+    async def payloads_as(name):
+        tokens = TokenIssuer((await stack.local.account(name)).signer)
+        return PayloadClient(http, stack.deployment.gateway_urls, tokens, stack.pool)
+
     async with stack.client("client") as client, aiohttp.ClientSession() as http:
-        request = await client.submit("slow", max_tokens=150)
-        for name in ("stranger", "monitor"):
-            tokens = TokenIssuer((await stack.local.account(name)).signer)
+        request = await client.submit("slow", max_tokens=300)
+        ticket, holder = await until(held), await payloads_as("cheap")
+        assert "slow" in (await holder.fetch_inputs(ticket))[0].content
+        for caller, named in (("stranger", ticket), ("monitor", ticket), ("cheap", replace(ticket, input=bytes(32)))):
             with pytest.raises(TidegateError, match=f"no lease of .* holds ticket {request}"):
-                await PayloadClient(http, stack.deployment.gateway_urls, tokens, stack.pool).fetch_inputs(
-                    request, b"", range(1)
-                )
+                await (await payloads_as(caller)).fetch_inputs(named)
         assert (await client.result(request)).text
 
 
@@ -137,3 +151,14 @@ async def test_a_cancelled_job_accounts_for_every_input(stack):
         assert await client.cancel_job(job) == 0
     assert [item.index for item in items] == list(range(2000))
     assert sum(item.outcome == Outcome.EXPIRED for item in items) == refunded > 1000
+
+
+async def test_a_chunk_that_was_never_stored_spoils_no_other(stack):
+    async with stack.client("client") as client:
+        job = await client.submit_job([Inference.chat("Hello", 1)] * 17)
+        await client.job_results(job)
+        with closing(sqlite3.connect(stack.local.folder / "gateway.sqlite")) as database, database:
+            database.execute("UPDATE bundles SET expires = 0 WHERE name LIKE ?", (f"{chunk_id(job, 1)}/%",))
+        *good, bad = await client.job_results(job)
+    assert {item.outcome for item in good} == {Outcome.DELIVERED}
+    assert "can't be read" in bad.fault

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import signal
 from dataclasses import replace
 
 import pytest
@@ -94,13 +95,47 @@ async def test_nodes_stop_at_their_expiry_when_the_chain_is_out_of_reach(local):
         assert (await stack.chain.block()).timestamp >= expiry - 4, "a failed read must not pass for no leases"
 
 
-async def test_a_monitor_that_reaches_no_keeper_fails_no_lease(local):
-    async with local_stack(local, one_node(8), PROVIDERS[:1], NODE) as stack:
+async def test_a_monitor_that_hears_from_no_keeper_fails_no_lease_but_is_not_fooled_twice(local):
+    async def go_silent_until_it_ends(lease):
         await until(lambda: is_active(stack))
+        keeper.send_signal(signal.SIGSTOP)
+        try:
+            return await until(lambda: ending_of(lease))
+        finally:
+            keeper.send_signal(signal.SIGCONT)
+
+    async def ending_of(lease):
+        return [
+            Reason(e["reason"]) for e in await events(stack, stack.pool.allocator, "LeaseEnded") if e["lease"] == lease
+        ]
+
+    async with local_stack(local, one_node(8), PROVIDERS[:1], NODE) as stack:
+        keeper = stack.children["cheap"].process
+        assert await go_silent_until_it_ends(1) == [Reason.EXPIRED]
+        assert await go_silent_until_it_ends(2) == [Reason.UNHEALTHY]
+
+
+async def test_work_outlasts_a_gateway_that_is_away_and_a_restart_on_a_lagging_endpoint(local):
+    await local.account("client")
+    async with (
+        relay_to(local.url) as relay,
+        local_stack(replace(local, url=relay.url), one_node(600), PROVIDERS[:1], NODE) as stack,
+        stack.client("client") as client,
+    ):
+        request = await client.submit("Hello", max_tokens=100)
+        await until(lambda: is_claimed(stack, request))
+        stack.children["gateway"].process.kill()
+        node, log = stack.node_pid(1, 1), stack.children["cheap"].log
+        await until(lambda: "waiting for a gateway" in log.read_text())
+        await stack.start("gateway", "gateway")
+        assert (await client.result(request)).text
+
         await stack.children["cheap"].stop()
-        (ended,) = await until(lambda: events(stack, stack.pool.allocator, "LeaseEnded"))
-        assert (ended["state"], ended["reason"]) == (State.RELEASED, Reason.EXPIRED)
-        assert "it gets no strike" in stack.children["monitor"].log.read_text()
+        relay.stuck_at = (await events(stack, stack.pool.allocator, "LeaseOpened"))[0].block - 1
+        keeper = await stack.start("keeper", "cheap")
+        await keeper.wait_for_port(json.loads((local.folder / "cheap.json").read_text())["port"])
+        await asyncio.sleep(1)
+        assert stack.node_pid(1, 1) == node
 
 
 async def test_a_client_gets_its_refunds_with_no_keeper_and_no_monitor(local):

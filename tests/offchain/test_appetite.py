@@ -18,6 +18,10 @@ def test_a_node_that_the_fast_lane_fills_still_takes_one_request():
     assert claims([Appetite(1, LIMITS, 0, 0, 50, 0)], requests=9) == [(1, 0)]
 
 
+def test_a_node_that_flex_traffic_fills_still_takes_one_chunk():
+    assert claims([Appetite(1, LIMITS, 0, 0, 0, 50)], chunks=9) == [(0, 1)]
+
+
 def test_no_lease_hoards_chunks_that_others_could_run():
     assert claims([Appetite(n, LIMITS, 0, 0, 0, 0) for n in (1, 2)], chunks=50) == [(0, 1), (0, 1)]
 

@@ -26,6 +26,15 @@ def test_a_lease_is_at_fault_only_if_it_idles_while_live_work_waits():
     assert conduct.fault(1, now=1001, patience=60) is None
 
 
+def test_a_spare_lease_is_not_at_fault_while_others_keep_up():
+    conduct = Conduct("monitor")
+    for now in range(200):
+        book = TicketBook()
+        book.apply(submitted(now + 1))
+        conduct.watch(book, [1], now)
+    assert conduct.fault(1, now=199, patience=60) is None
+
+
 def test_refusals_alone_are_no_fault_but_a_refused_canary_is():
     conduct = Conduct("monitor")
     conduct.hear([ended(n, 1, Outcome.REFUSED) for n in range(SUSPICIOUS_REFUSALS - 1)])

@@ -17,10 +17,12 @@ from tidegate.retrying import retrying
 
 log = logging.getLogger(__name__)
 
+# A working endpoint answers every other method that Tidegate calls.
+_REFUSABLE = ("eth_call", "eth_estimateGas", "eth_getLogs", "eth_sendRawTransaction")
 # Errors that tell of the endpoint and not of the request. JSON-RPC has no agreed codes for them.
 _ENDPOINT_TROUBLE = re.compile(
     r"rate.?limit|too many requests|timed? ?out|header not found|unknown block|block.*not found|BlockOutOfRange"
-    r"|missing trie node",
+    r"|missing trie node|internal (server )?error|unavailable",
     re.IGNORECASE,
 )
 
@@ -68,7 +70,8 @@ class Endpoint:
         message, data = str(fault.get("message")), fault.get("data")
         if "revert" in message.lower() and isinstance(data, str) and re.fullmatch("0x([0-9a-fA-F]{2})*", data):
             return decode_revert(bytes.fromhex(data[2:]))
-        kind = RpcUnreachable if _ENDPOINT_TROUBLE.search(message) else RpcError
+        is_trouble = method.startswith("eth_") and method not in _REFUSABLE
+        kind = RpcUnreachable if is_trouble or _ENDPOINT_TROUBLE.search(message) else RpcError
         return kind(f"{self.host} refused {method}: {message}")
 
 
@@ -80,7 +83,13 @@ class Endpoints:
         self._quiet_until = 0.0
 
     async def request(self, method: str, params: Sequence[object]) -> Any:
-        return await retrying(RpcUnreachable, attempts=3)(self._try_each, method, params)
+        unanswered: list[str] = []
+        try:
+            return await retrying(RpcUnreachable, attempts=3)(self._try_each, method, params, unanswered)
+        except RpcError as refusal:
+            if unanswered and method == "eth_sendRawTransaction":
+                raise RpcUnreachable(f"{refusal}, but an earlier try may have got through") from None
+            raise
 
     def leave(self, endpoint: Endpoint, reason: object) -> None:
         """Go on to the next endpoint, unless another task has already left this one."""
@@ -98,8 +107,7 @@ class Endpoints:
         if endpoint.chain_id != self.chain_id:
             raise WrongChain(f"{endpoint.host} serves chain {endpoint.chain_id}, but chain {self.chain_id} is needed")
 
-    async def _try_each(self, method: str, params: Sequence[object]) -> Any:
-        faults = []
+    async def _try_each(self, method: str, params: Sequence[object], faults: list[str]) -> Any:
         for _ in self.all:
             endpoint = self.current
             try:
@@ -108,4 +116,4 @@ class Endpoints:
             except (RpcUnreachable, WrongChain) as error:
                 faults.append(str(error))
                 self.leave(endpoint, error)
-        raise RpcUnreachable("; ".join(faults))
+        raise RpcUnreachable("; ".join(faults[-len(self.all) :]))

@@ -174,7 +174,7 @@ class AsyncClient:
         for ended in await self._events("Ended", chunks, submitted.block, head.number):
             indices = chunk_indices(ended["id"], size, inputs)
             if any(ended["output"]):
-                items += await self._answers(ended, indices)
+                items += await self._chunk_answers(ended, indices)
             else:
                 items += [JobItem(index, Outcome(ended["outcome"])) for index in indices]
         return sorted(items, key=lambda item: item.index)
@@ -236,6 +236,16 @@ class AsyncClient:
                 case _:
                     raise PayloadError(f"lease {ended['lease']} delivered a malformed answer for {ended['id']}")
         return items
+
+    async def _chunk_answers(self, ended: Event, indices: range) -> list[JobItem]:
+        """One lease's bad delivery must not keep the payer from the rest of the job."""
+        try:
+            return await self._answers(ended, indices)
+        except GatewayDown:
+            raise
+        except (PayloadError, BadRequest) as error:
+            fault = f"the answer that lease {ended['lease']} delivered can't be read: {error}"
+            return [JobItem(index, Outcome.UNAVAILABLE, fault=fault) for index in indices]
 
     async def _refusal(self, ended: Event) -> str:
         """The model's own reason, if the keeper stored one."""

@@ -45,7 +45,7 @@ def read_batch(path: Path) -> list[BatchLine]:
 def result_line(job: int, item: JobItem, custom_id: str) -> dict[str, Any]:
     name = f"batch_req_{job}_{item.index}"
     if item.body is None:
-        error = {"code": item.outcome.name.lower(), "message": EXPLANATIONS[item.outcome]}
+        error = {"code": item.outcome.name.lower(), "message": item.fault or EXPLANATIONS[item.outcome]}
         return {"id": name, "custom_id": custom_id, "response": None, "error": error}
     response = {"status_code": item.status_code, "request_id": name, "body": item.body}
     return {"id": name, "custom_id": custom_id, "response": response, "error": None}

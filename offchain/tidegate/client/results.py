@@ -58,3 +58,5 @@ class JobItem:
     status_code: int | None = None
     body: dict[str, Any] | None = None
     """The model's response or its error, if a node ran the input."""
+    fault: str = ""
+    """Why an answer that a lease delivered, and was paid for, can't be read."""

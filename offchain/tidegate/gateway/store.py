@@ -5,14 +5,17 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from tidegate.payloads import wire
 from tidegate.payloads.commitments import Sealed
+from tidegate.payloads.remote import MAX_TRANSFER_BYTES
 from tidegate.web.serving import ApiError
 
 UNPAID_SECONDS = 3600
 """How long an upload waits for its transaction."""
-MAX_BUNDLE_BYTES = 512 * 2**20
-"""Also the most that one payer may have uploaded and not paid for."""
+MAX_UNPAID_BYTES_EACH = 512 * 2**20
 MAX_UNPAID_BYTES = 4 * 2**30
+SMALL_PAYER_BYTES = 2**20
+"""Payers with less than this waiting have as much room again, so that large uploads can't shut them out."""
 _ROW_BYTES = 256
 
 
@@ -24,52 +27,65 @@ class BundleKey(NamedTuple):
     name: str
 
 
+class Payment(NamedTuple):
+    """What entitles a bundle to stay."""
+
+    key: BundleKey
+    seconds: float
+    most_bytes: int
+
+
 class PayloadStore:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
 
-    def put(self, key: BundleKey, items: Sequence[Sealed], paid_for_seconds: float | None = None) -> None:
+    def put(self, key: BundleKey, items: Sequence[Sealed], payment: Payment | None = None) -> None:
         """Add items to a bundle. Those already there stay as they are, so a page can be sent twice."""
-        paid = paid_for_seconds is not None
-        expires = time.time() + (UNPAID_SECONDS if paid_for_seconds is None else paid_for_seconds)
+        expires = time.time() + (payment.seconds if payment else UNPAID_SECONDS)
         with self._database as database:
             (bundle,) = database.execute(
                 "INSERT INTO bundles (queue, payer, name, paid, expires) VALUES (?, ?, ?, ?, ?)"
                 " ON CONFLICT DO UPDATE SET paid = paid RETURNING id",
-                (*key, paid, expires),
+                (*key, payment is not None, expires),
             ).fetchone()
             added = 0
             for item in items:
-                sealed = item.model_dump_json().encode()
+                sealed = wire.encode(item)
                 row = database.execute("INSERT OR IGNORE INTO items VALUES (?, ?, ?)", (bundle, item.index, sealed))
                 added += row.rowcount * (len(sealed) + _ROW_BYTES)
             size, is_paid = database.execute(
                 "UPDATE bundles SET bytes = bytes + ? WHERE id = ? RETURNING bytes, paid", (added, bundle)
             ).fetchone()
-            if size > MAX_BUNDLE_BYTES:
-                raise ApiError(413, f"one request or job can hold at most {MAX_BUNDLE_BYTES:,} bytes")
             if not is_paid:
                 self._limit_unpaid(key.payer)
+            elif added and size > (payment.most_bytes + _ROW_BYTES * len(items) if payment else 0):
+                raise ApiError(413, "this is more than was paid for")
 
     def get(self, key: BundleKey, indices: range) -> list[bytes]:
-        """The items at `indices` that are there, as JSON, in order."""
+        """The items at `indices` that are there, encoded and in order."""
         rows = self._database.execute(
             "SELECT sealed FROM bundles JOIN items ON bundle = id WHERE queue = ? AND payer = ? AND name = ?"
             " AND expires > ? AND position >= ? AND position < ? ORDER BY position",
             (*key, time.time(), indices.start, indices.stop),
         )
-        return [sealed for (sealed,) in rows]
+        found, size = [], 0
+        for (sealed,) in rows:
+            if (size := size + len(sealed)) > MAX_TRANSFER_BYTES:
+                raise ApiError(413, f"this takes more than {MAX_TRANSFER_BYTES:,} bytes")
+            found.append(sealed)
+        return found
 
-    def has_paid(self, queue: str, payer: str) -> bool:
-        query = "SELECT 1 FROM bundles WHERE queue = ? AND payer = ? AND paid LIMIT 1"
+    def knows(self, queue: str, payer: str) -> bool:
+        query = "SELECT 1 FROM bundles WHERE queue = ? AND payer = ? LIMIT 1"
         return self._database.execute(query, (queue, payer)).fetchone() is not None
 
-    def mark_paid(self, bundles: Iterable[tuple[BundleKey, float]]) -> None:
-        """Keep each bundle for at least so many seconds more."""
+    def mark_paid(self, payments: Iterable[Payment]) -> None:
+        """A bundle that is larger than its payment covers stays unpaid."""
         with self._database as database:
             database.executemany(
-                "UPDATE bundles SET paid = 1, expires = max(expires, ?) WHERE queue = ? AND payer = ? AND name = ?",
-                ((time.time() + seconds, *key) for key, seconds in bundles),
+                "UPDATE bundles SET paid = 1, expires = max(expires, ?)"
+                " WHERE queue = ? AND payer = ? AND name = ? AND bytes <= ?",
+                ((time.time() + seconds, *key, most_bytes) for key, seconds, most_bytes in payments),
             )
 
     def purge(self) -> None:
@@ -83,5 +99,5 @@ class PayloadStore:
         everyone, own = self._database.execute(
             "SELECT total(bytes), total(bytes) FILTER (WHERE payer = ?) FROM bundles WHERE NOT paid", (payer,)
         ).fetchone()
-        if own > MAX_BUNDLE_BYTES or everyone > MAX_UNPAID_BYTES:
+        if own > MAX_UNPAID_BYTES_EACH or everyone > MAX_UNPAID_BYTES * (2 if own <= SMALL_PAYER_BYTES else 1):
             raise ApiError(429, "too many uploads are waiting for their transactions; try again later")

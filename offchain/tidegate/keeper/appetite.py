@@ -31,7 +31,7 @@ class Appetite:
     def wants_chunk(self, chunk_size: int) -> bool:
         held = self.held_requests + self.requests, self.held_chunks + self.chunks
         allowed = choose_lane(self.limits, *held, interactive_waits=False, batch_waits=True, credit=0)[0] is not None
-        return allowed and self.batch_load + self.chunks * chunk_size < self.limits.slots
+        return allowed and (self.batch_load + self.chunks * chunk_size < self.limits.slots or not any(held))
 
 
 def holding_limits(limits: Limits, multiple: int) -> Limits:

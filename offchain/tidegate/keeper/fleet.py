@@ -22,6 +22,8 @@ from tidegate.scheduling import Lane
 
 log = logging.getLogger(__name__)
 
+UNKNOWN_LEASE_SECONDS = 600
+
 
 def scope_of(deployment: Deployment, pool: Pool, provider: str) -> str:
     """Marks the nodes of one provider in one pool, so that no other keeper's are ever touched."""
@@ -36,7 +38,7 @@ class Fleet:
     driver: Driver
     provider: str
     session: aiohttp.ClientSession
-    wait_target: float
+    wait_target: float | None
 
     def __post_init__(self) -> None:
         self.nodes: dict[int, RunningNode] = {}
@@ -46,6 +48,7 @@ class Fleet:
         self._secret = self.sender.signer.sign_text(f"Tidegate: derive the keys of the nodes in {self._scope}")
         self._wanted_in: dict[int, int] = {}
         """By lease, the last block in which it was open and its node was there."""
+        self._started_at = time.monotonic()
         self._declining: set[int] = set()
         self._renewed_until: dict[int, int] = {}
 
@@ -65,9 +68,7 @@ class Fleet:
         self._wanted_in = {i: block for i, block in self._wanted_in.items() if i in wanted or i in listed}
         for lease_id in self.nodes.keys() - wanted.keys():
             del self.nodes[lease_id]
-        steps = [
-            self._stop(node) for lease_id, node in listed.items() if lease_id not in wanted and self._is_over(lease_id)
-        ]
+        steps = [self._stop_if_over(node) for lease_id, node in listed.items() if lease_id not in wanted]
         steps += [self._keep(lease_id, lease, listed.get(lease_id)) for lease_id, lease in wanted.items()]
         for fault in await asyncio.gather(*steps, return_exceptions=True):
             if fault:
@@ -150,10 +151,20 @@ class Fleet:
         rent = self.view.deployment.currency.in_dollars(lease.price_per_hour)
         return NodeSpec(tag, self.view.pool.model, lease.slots, offer.gpu, offer.region, api_key, expires_at, rent)
 
-    def _is_over(self, lease_id: int) -> bool:
-        """Whether no reorganisation is likely to bring the lease back. A stopped node takes minutes to replace."""
-        if lease_id in self.view.leases or lease_id not in self._wanted_in:
+    async def _stop_if_over(self, node: Node) -> None:
+        if await self._is_over(node.tag.lease):
+            await self._stop(node)
+
+    async def _is_over(self, lease_id: int) -> bool:
+        """Whether the lease is gone for good. A node that is stopped by mistake takes minutes to replace."""
+        if lease_id in self.view.leases:
             return True
+        if lease_id not in self._wanted_in:
+            # Found at start-up. An endpoint that lags has not heard of the newest leases.
+            if time.monotonic() > self._started_at + UNKNOWN_LEASE_SECONDS:
+                return True
+            lease = await self.view.chain.read(self.view.pool.allocator.get_lease(lease_id), self.view.head or "latest")
+            return bool(lease.state != State.NONE)
         profile, head = self.view.chain.profile, self.view.head
         chain_is_away = head is not None and self.view.now() - head.timestamp > 10 * profile.block_seconds + 10
         return self.view.is_confirmed(self._wanted_in[lease_id] + 1) or chain_is_away

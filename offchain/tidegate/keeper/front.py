@@ -15,6 +15,7 @@ from tidegate.scheduling import QueueFull
 from tidegate.web.handoff import FROM_NODE, NODE_DROPPED, Handoff
 from tidegate.web.outbound import ReplyTooLarge, read_limited
 from tidegate.web.serving import EVENT_STREAM_HEADERS, ApiError, create_app, postpone
+from tidegate.web.throttle import Throttle
 from tidegate.web.tokens import authenticate, keeper_audience
 
 ROLE_CACHE_SECONDS = 30
@@ -25,6 +26,7 @@ class Front:
         self._fleet = fleet
         self._audiences = [keeper_audience(fleet.view.deployment, fleet.provider)]
         self._trusted_until: dict[str, float] = {}
+        self._strangers = Throttle(per_second=2, burst=100)
         self.app = create_app(MAX_REQUEST_BYTES + 4096)
         leases = f"/pools/{fleet.view.pool.allocator_address}/leases"
         self.app.router.add_post(leases + r"/{lease:\d{1,10}}{path:" + "|".join(PATHS) + "}", self._forward)
@@ -40,6 +42,8 @@ class Front:
     async def _require_role(self, caller: str) -> None:
         if time.monotonic() < self._trusted_until.get(caller, 0):
             return
+        if caller not in self._trusted_until:
+            self._strangers.take()
         view = self._fleet.view
         for role in (Role.GATEWAY, Role.MONITOR):
             if (await view.chain.read(view.deployment.authority.has_role(role, caller)))[0]:
@@ -60,11 +64,12 @@ class _Relay:
 
     async def run(self, caller: str) -> web.StreamResponse:
         handoff = self.handoff
+        wait_ends = asyncio.get_running_loop().time() + handoff.wait_seconds
         try:
-            async with asyncio.timeout(handoff.wait_seconds) as limit:
+            async with asyncio.timeout_at(wait_ends) as limit:
                 return await self.node.scheduler.run(
                     handoff.lane,
-                    lambda: self._ask_node(limit),
+                    lambda: self._attempt(limit, wait_ends),
                     client=f"{caller}/{handoff.client}",
                     # What has been streamed can't be taken back.
                     repeatable=not handoff.stream,
@@ -73,16 +78,29 @@ class _Relay:
             raise ApiError(429, "the node's queue is full") from None
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
             raise ApiError(503, "the node can't be reached") from None
-        except (aiohttp.ClientError, ReplyTooLarge) as error:
+        except ReplyTooLarge as error:
+            # The request asked for too much, so no other node should be tried.
+            raise ApiError(413, f"{error}; ask for less at once", {FROM_NODE: "1"}, code="answer_too_large") from None
+        except aiohttp.ClientError as error:
             raise ApiError(502, f"the node gave no answer ({type(error).__name__})", code=NODE_DROPPED) from None
         except TimeoutError:
             if self.started:
                 raise ApiError(504, f"the node was silent for {handoff.silence_seconds:g} s") from None
             raise ApiError(429, "no slot came free in time") from None
 
+    async def _attempt(self, limit: asyncio.Timeout, wait_ends: float) -> web.StreamResponse:
+        self.started = True
+        try:
+            return await self._ask_node(limit)
+        except asyncio.CancelledError:
+            if not limit.expired():
+                # The slot was taken back. The wait for another is no silence of the node's.
+                self.started = False
+                limit.reschedule(wait_ends)
+            raise
+
     async def _ask_node(self, limit: asyncio.Timeout) -> web.StreamResponse:
         clock, silence = asyncio.get_running_loop().time, self.handoff.silence_seconds
-        self.started = True
         postpone(limit, clock() + silence)
         async with self.node.post(self.request.match_info["path"], self.body) as answer:
             if not (self.handoff.stream and answer.status == 200):

@@ -42,7 +42,7 @@ async def run_keeper(sender: Sender, deployment: Deployment, config: KeeperConfi
         fleet = Fleet(view, sender, driver, provider, await stack.enter_async_context(to_nodes), config.wait_target)
         to_gateways = await stack.enter_async_context(aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(60)))
         payloads = PayloadClient(to_gateways, deployment.gateway_urls, TokenIssuer(sender.signer), pool)
-        worker = Worker(pool.model, payloads, config.max_answer_tokens)
+        worker = Worker(view, payloads, config.max_answer_tokens)
         await stack.enter_async_context(listening(Front(fleet).app, config.host, config.port))
         if config.stop_nodes_on_exit:
             stack.push_async_callback(fleet.stop_all)

@@ -135,7 +135,7 @@ class Server:
     def _appetites(self, delivering: set[int], hold_multiple: int) -> dict[int, tuple[int, int]]:
         """By lease, how many tickets to claim and how many of them may be chunks."""
         view, now = self.fleet.view, self.fleet.view.now()
-        requests, chunks = view.book.waiting(now) if self.claiming else (0, 0)
+        requests, chunks = view.book.waiting(now) if self.claiming and not self.worker.stranded else (0, 0)
         failing = {key.lease for key in self._failing}
         appetites = []
         for lease_id, node in self.fleet.nodes.items() if requests or chunks else ():

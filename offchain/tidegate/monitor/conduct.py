@@ -17,6 +17,7 @@ class Conduct:
     def __init__(self, monitor: str) -> None:
         self._monitor = monitor
         self._idle_since: dict[int, float] = {}
+        self._waiting_since: dict[int, float] = {}
         self._refusals: Counter[int] = Counter()
         self._canaries: set[int] = set()
         self._refused_canary: set[int] = set()
@@ -32,15 +33,19 @@ class Conduct:
                     self._ended(event["id"], event["lease"], event["outcome"])
 
     def watch(self, book: TicketBook, able_to_claim: Collection[int], now: float) -> None:
-        """Note which leases hold nothing while work waits."""
-        waits = any(book.waiting(now))
-        idle = [lease for lease in able_to_claim if waits and not book.held_by(lease)]
+        """Note since when each lease has held nothing, and since when each piece of work has waited."""
+        waiting = [ticket.id for ticket in book.unheld.values() if ticket.deadline > now]
+        waiting += [-n for n, job in book.jobs.items() if job.unclaimed and job.template.deadline > now]
+        self._waiting_since = {work: self._waiting_since.get(work, now) for work in waiting}
+        idle = [lease for lease in able_to_claim if not book.held_by(lease)]
         self._idle_since = {lease: self._idle_since.get(lease, now) for lease in idle}
 
     def fault(self, lease: int, now: float, patience: float) -> str | None:
         if lease in self._refused_canary:
             return "it refused a good request"
-        if now - self._idle_since.get(lease, now) > patience:
+        # A lease may rightly get nothing while others take each request within a block or two.
+        oldest = min(self._waiting_since.values(), default=now)
+        if now - max(oldest, self._idle_since.get(lease, now)) > patience:
             return "it claims nothing while work waits"
         return None
 

@@ -10,16 +10,17 @@ from typing import Any
 from tidegate.chain.enums import State
 from tidegate.chain.sender import Sender
 from tidegate.chain.view import PoolView
-from tidegate.inference import Inference
+from tidegate.client import AsyncClient
+from tidegate.inference import Inference, parse_object
 from tidegate.monitor.conduct import Conduct
 from tidegate.monitor.probe import NoAnswer, ProbeFailed, probe
+from tidegate.probing import probe_request
 from tidegate.web.outbound import KeeperCaller
 
 log = logging.getLogger(__name__)
 
 LEASES_PER_ATTESTATION = 256
 LATENCY_SAMPLES = 5
-CANARY = "Name a colour."
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class PoolMonitor:
     view: PoolView
     sender: Sender
     keepers: KeeperCaller
+    client: AsyncClient
     probe_seconds: float
     idle_seconds: float
 
@@ -41,6 +43,7 @@ class PoolMonitor:
         self._conduct = Conduct(self.sender.address)
         self._probes: dict[int, asyncio.Task[Verdict]] = {}
         self._last_round = self._last_contact = 0.0
+        self._excused_at: dict[int, float] = {}
         self._latencies: dict[int, deque[float]] = defaultdict(lambda: deque(maxlen=LATENCY_SAMPLES))
         self.view.listeners.append(self._conduct.hear)
 
@@ -67,7 +70,7 @@ class PoolMonitor:
             await asyncio.wait(self._probes.values(), timeout=2 * view.chain.profile.poll_seconds)
         await self._report({i: self._probes.pop(i) for i, task in list(self._probes.items()) if task.done()})
         await self._correct_a_latency()
-        if self._conduct.wants_canary(leases) and view.pool.api == "chat":
+        if self._conduct.wants_canary(leases):
             await self._send_canary()
 
     def close(self) -> None:
@@ -109,12 +112,19 @@ class PoolMonitor:
         if lease.state == State.STARTING:
             log.debug("lease %d is not ready: %s", lease_id, verdict.fault)
             return False
-        if verdict.silent_since is not None and verdict.silent_since > self._last_contact:
+        is_silent = verdict.silent_since is not None and verdict.silent_since > self._last_contact
+        # An offer gets the benefit of the doubt once a day, or going dark would earn it a minimum term each time.
+        if is_silent and self._is_excused(lease):
             # A lease that really is dead is not renewed either, and so ends at its expiry.
             log.warning("lease %d gave no answer, but neither has any other; it gets no strike", lease_id)
             return False
         log.warning("lease %d is unhealthy: %s", lease_id, verdict.fault)
         return True
+
+    def _is_excused(self, lease: Any) -> bool:
+        now = self.view.now()
+        self._excused_at = {offer: at for offer, at in self._excused_at.items() if at > now - 86400}
+        return bool(lease.opened_at <= self._excused_at.setdefault(lease.offer, now))
 
     async def _correct_a_latency(self) -> None:
         """The quickest of several probes leaves out queueing. Small differences are not worth a transaction."""
@@ -126,7 +136,6 @@ class PoolMonitor:
                 return
 
     async def _send_canary(self) -> None:
-        view, queue = self.view, self.view.pool.queue
-        units = Inference.chat(CANARY).prompt_units + 8
-        fee = await view.chain.read(queue.quote_inline(units, 0))
-        await self.sender.pay(view.deployment, queue.submit_inline(CANARY.encode(), units, 0, fee), fee)
+        """Private, like most requests, so that a keeper that can't reach the gateways fails it too."""
+        path, body = probe_request(self.view.pool.model, self.view.pool.api)
+        await self.client.submit(Inference.check(path, parse_object(body)))

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from contextlib import aclosing, closing
 
+import aiohttp
 from pydantic import Field
 
 from tidegate.chain.deployment import Deployment
@@ -11,6 +12,7 @@ from tidegate.chain.enums import Role
 from tidegate.chain.sender import Sender
 from tidegate.chain.upkeep import upkeep
 from tidegate.chain.view import PoolView
+from tidegate.client import AsyncClient
 from tidegate.errors import TidegateError
 from tidegate.files import Section
 from tidegate.monitor.health import PoolMonitor
@@ -40,7 +42,8 @@ async def run_monitor(sender: Sender, deployment: Deployment, config: MonitorCon
     keepers, poll_seconds = KeeperCaller(deployment, TokenIssuer(sender.signer), policy), chain.profile.poll_seconds
 
     async def watch(view: PoolView) -> None:
-        with closing(PoolMonitor(view, sender, keepers, config.probe_seconds, config.idle_seconds)) as monitor:
+        client = AsyncClient(sender, deployment, http, view.pool.model)
+        with closing(PoolMonitor(view, sender, keepers, client, config.probe_seconds, config.idle_seconds)) as monitor:
             await view.refresh()
             log.info("monitoring the pool for %s", view.pool.model)
             async with asyncio.TaskGroup() as loops:
@@ -48,6 +51,6 @@ async def run_monitor(sender: Sender, deployment: Deployment, config: MonitorCon
                 loops.create_task(repeat("attesting", monitor.step, poll_seconds))
                 loops.create_task(repeat("upkeep", lambda: upkeep(view, sender), 2 * poll_seconds))
 
-    async with aclosing(keepers), asyncio.TaskGroup() as pools:
+    async with aclosing(keepers), aiohttp.ClientSession() as http, asyncio.TaskGroup() as pools:
         for pool in deployment.pools:
             pools.create_task(watch(PoolView(chain, deployment, pool)))

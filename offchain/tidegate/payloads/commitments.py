@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from eth_hash.auto import keccak
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import to_json
 
 from tidegate.inference import parse_object
@@ -20,7 +20,7 @@ class Sealed(BaseModel):
     """Its place in its job; 0 outside a job."""
     salt: bytes = Field(min_length=32, max_length=32)
     content: str
-    """JSON: `{"url", "body"}` for an input, `{"status_code", "body"}` for an answer."""
+    """One line of JSON: `{"url", "body"}` for an input, `{"status_code", "body"}` for an answer."""
     proof: list[bytes] = Field(default=[], max_length=24)
 
     @classmethod
@@ -44,9 +44,6 @@ class Sealed(BaseModel):
         for sibling in self.proof:
             node = _parent(node, sibling)
         return node == committed
-
-
-SEALED_LIST = TypeAdapter(list[Sealed], config=Sealed.model_config)
 
 
 def commit(items: Sequence[Sealed], in_job: bool) -> bytes:

@@ -35,6 +35,12 @@ async def test_the_next_endpoint_takes_over(relays, deployed, status):
         assert relays[1].calls["eth_getBlockByNumber"] == 1
 
 
+async def test_an_error_in_words_that_we_do_not_know_also_moves_on(relays, deployed):
+    relays[0].refused, relays[0].error = ("eth_getBlockByNumber",), "out of credits"
+    async with connect(f"{relays[0].url},{relays[1].url}", deployed.deployment) as chain:
+        assert (await chain.block()).number > 0
+
+
 async def test_no_message_shows_the_key_in_an_endpoints_url(relays):
     async with connect(f"{relays[0].url}/v3/SECRET") as chain:
         relays[0].status = 429

@@ -144,3 +144,13 @@ async def test_a_transaction_that_may_yet_land_is_not_called_failed(local, relay
 async def test_an_account_without_gas_money_is_told(local):
     with pytest.raises(TransactionFailed, match=r"(?i)insufficient funds"):
         await Sender(local.chain, KeySigner("01" * 32)).send(Call(RECIPIENT, b"", "nothing"))
+
+
+async def test_a_refusal_after_an_unanswered_try_is_not_called_a_failure(local, relays):
+    relays[0].swallow = relays[1].refused = ("eth_sendRawTransaction",)
+    relays[1].error = "txpool is full"
+    async with connect(f"{relays[0].url},{relays[1].url}") as chain:
+        send = asyncio.create_task(Sender(chain, (await local.account("payer")).signer).send(ONE_WEI))
+        await until(lambda: local.chain.balance(RECIPIENT))
+        relays[0].swallow = ()
+        assert (await send).gas_used == 21_000
