@@ -44,8 +44,6 @@ contract NodeAllocator is Leases {
     /// @notice The name of the model that this pool's nodes serve.
     string public model;
 
-    bool private _paused;
-
     constructor(
         address authority_,
         IProviderRegistry registry_,
@@ -71,13 +69,14 @@ contract NodeAllocator is Leases {
         changes = _sweep(State.Draining, changes);
 
         Plan memory plan = _plan();
-        changes += plan.decision.signal == ScalingPolicy.Signal.Up ? _grow(plan) : _shrink(plan);
+        if (plan.decision.signal == ScalingPolicy.Signal.Up) changes += _grow(plan);
+        else if (plan.decision.signal == ScalingPolicy.Signal.Down) changes += _shrink(plan);
         emit ScaleSignal(plan.decision, _census());
     }
 
     /// @inheritdoc INodeAllocator
     function setPaused(bool paused) external restricted {
-        _paused = paused;
+        _tally.paused = paused;
         emit PausedSet(paused);
     }
 
@@ -93,7 +92,7 @@ contract NodeAllocator is Leases {
 
     /// @inheritdoc INodeAllocator
     function getSettings() external view returns (Leasing memory leasing, bool paused) {
-        return (_leasing, _paused);
+        return (_leasing, _tally.paused);
     }
 
     /// @dev Ends a state's overdue leases. Renewals only put leases off, so the earliest time that one look finds
@@ -105,8 +104,9 @@ contract NodeAllocator is Leases {
         uint256 earliest = type(uint32).max;
         for (uint32 id = _lists.previous(head); id != head; id = _lists.previous(id)) {
             if (swept == MAX_SWEPT) return swept;
-            uint256 dueAt = _dueAt(_leases[id]);
-            if (dueAt <= block.timestamp && _end(id, false)) ++swept;
+            LeaseWord lease = _leases[id];
+            uint256 dueAt = _dueAt(lease);
+            if (dueAt <= block.timestamp && _closeIfDue(id, lease, false)) ++swept;
             else earliest = Math.min(earliest, dueAt);
         }
         _setNothingDueBefore(state, uint32(earliest));
@@ -129,40 +129,20 @@ contract NodeAllocator is Leases {
     function _shrink(Plan memory plan) private returns (uint256 shed) {
         uint256 wantedSlots = plan.decision.target * plan.nodeSlots;
         uint256 most = _leasing.maxChanges;
-        (uint32 id, ScalingPolicy.Fleet memory fleet) = _nextToGo();
-        while (shed < most && ScalingPolicy.signalFor(wantedSlots, fleet) == ScalingPolicy.Signal.Down) {
-            if (_leases[id].isIn(State.Starting) || !_leases[id].isLive()) {
-                _end(id, true);
-                ++shed;
-            } else {
-                uint256 count = _surplus(id, fleet, wantedSlots, most - shed);
-                _drain(id, count);
-                shed += count;
-            }
-            (id, fleet) = _nextToGo();
-        }
-    }
-
-    /// @dev Ends a lease that is due, or else cancels it if `cancel`. One that missed its start has earned nothing, so
-    /// it is never cancelled, even when the sweep stopped short of it.
-    function _end(uint32 id, bool cancel) private returns (bool wasDue) {
-        Purse memory purse = _loadPurse();
-        wasDue = _closeIfDue(id, false, purse);
-        if (cancel && !wasDue) _close(id, Reason.Cancelled, purse);
-        _purse = purse;
-    }
-
-    /// @dev How many live active leases can go, from `id` back, given that it can. Takes their slots off `fleet`.
-    function _surplus(uint32 id, ScalingPolicy.Fleet memory fleet, uint256 wantedSlots, uint256 most)
-        private
-        view
-        returns (uint256 count)
-    {
-        while (++count < most) {
-            id = _lists.previous(id);
+        while (shed < most) {
+            (uint32 id, ScalingPolicy.Fleet memory fleet) = _nextToGo();
+            if (ScalingPolicy.signalFor(wantedSlots, fleet) != ScalingPolicy.Signal.Down) break;
             LeaseWord lease = _leases[id];
-            (fleet.slots, fleet.nextToGo) = (fleet.slots - fleet.nextToGo, lease.slots());
-            if (!lease.isLive() || ScalingPolicy.signalFor(wantedSlots, fleet) != ScalingPolicy.Signal.Down) break;
+            uint256 count = 1;
+            if (!lease.isLive()) {
+                // The sweep stopped short of it. A lease that missed its start has earned nothing.
+                _closeIfDue(id, lease, false);
+            } else if (lease.isIn(State.Starting)) {
+                _close(id, lease, Reason.Cancelled);
+            } else {
+                count = _drain(id, most - shed, fleet.slots - wantedSlots);
+            }
+            shed += count;
         }
     }
 
@@ -178,7 +158,7 @@ contract NodeAllocator is Leases {
         returns (IProviderRegistry.Deal memory deal)
     {
         ScalingPolicy.Decision memory decision = plan.decision;
-        if (_paused || _openCount() >= plan.maxNodes) {
+        if (_tally.paused || _openCount() >= plan.maxNodes) {
             decision.cause = ScalingPolicy.Cause.Ceiling;
         } else {
             deal = registry.bestOffer(address(this), filter);

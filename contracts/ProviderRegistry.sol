@@ -117,21 +117,20 @@ contract ProviderRegistry is IProviderRegistry, Funds, AccessManaged {
 
     /// @inheritdoc IProviderRegistry
     function takeNode(uint32 id) external {
-        (Offer storage offer, Market storage market) = _offerOfPool(id);
-        ++_providers[offer.provider].leases;
+        (Offer storage offer, Market storage market, address provider) = _offerOfPool(id);
+        ++_providers[provider].leases;
         (uint16 leases, uint16 capacity) = (offer.leases + 1, offer.capacity);
         offer.leases = leases;
         if (leases == capacity) _unlink(market, id);
     }
 
     /// @inheritdoc IProviderRegistry
-    function returnNode(uint32 id, Ending ending) external returns (address provider) {
-        (Offer storage offer, Market storage market) = _offerOfPool(id);
-        provider = offer.provider;
+    function returnNode(uint32 id, Ending ending) external returns (address) {
+        (Offer storage offer, Market storage market, address provider) = _offerOfPool(id);
         --_providers[provider].leases;
         (uint16 leases, uint16 capacity, uint8 failures) = (offer.leases, offer.capacity, offer.failures);
-        offer.leases = leases - 1;
-        if (leases == capacity) _link(market, id);
+        if (leases == capacity) (offer.leases, offer.nextBest) = (leases - 1, _link(market, id, offer));
+        else offer.leases = leases - 1;
 
         if (ending == Ending.Served) {
             if (failures != 0) offer.failures = 0;
@@ -143,6 +142,7 @@ contract ProviderRegistry is IProviderRegistry, Funds, AccessManaged {
             offer.coolsUntil = uint32(block.timestamp + length);
             emit OfferCooling(id, offer.coolsUntil);
         }
+        return provider;
     }
 
     /// @inheritdoc IProviderRegistry
@@ -295,7 +295,7 @@ contract ProviderRegistry is IProviderRegistry, Funds, AccessManaged {
 
     function _rank(uint32 id) private {
         Offer storage offer = _offers[id];
-        if (offer.leases < offer.capacity) _link(_markets[offer.pool], id);
+        if (offer.leases < offer.capacity) offer.nextBest = _link(_markets[offer.pool], id, offer);
     }
 
     function _unrank(uint32 id) private {
@@ -303,12 +303,16 @@ contract ProviderRegistry is IProviderRegistry, Funds, AccessManaged {
         if (offer.leases < offer.capacity) _unlink(_markets[offer.pool], id);
     }
 
-    function _link(Market storage market, uint32 id) private {
-        uint256 rank = _rankOf(id);
+    /// @return worse What the caller must store as the offer's `nextBest`.
+    function _link(Market storage market, uint32 id, Offer storage offer) private returns (uint32 worse) {
+        uint256 rank = _rankOf(id, offer);
         uint32 better;
-        uint32 worse = market.best;
-        while (worse != 0 && _rankOf(worse) < rank) (better, worse) = (worse, _offers[worse].nextBest);
-        _offers[id].nextBest = worse;
+        worse = market.best;
+        while (worse != 0) {
+            Offer storage other = _offers[worse];
+            if (_rankOf(worse, other) > rank) break;
+            (better, worse) = (worse, other.nextBest);
+        }
         _follow(market, better, id);
     }
 
@@ -327,8 +331,7 @@ contract ProviderRegistry is IProviderRegistry, Funds, AccessManaged {
     }
 
     /// @dev The first shift keeps prices of a few token units apart after the division. The id breaks ties.
-    function _rankOf(uint32 id) private view returns (uint256) {
-        Offer storage offer = _offers[id];
+    function _rankOf(uint32 id, Offer storage offer) private view returns (uint256) {
         (uint256 price, uint256 slots) = (offer.pricePerHour, offer.slots);
         (uint256 claimed, uint256 measured) = (offer.latencyMs, offer.measuredLatencyMs);
         // An 80-bit price times a 17-bit factor leaves room for both shifts.
@@ -346,10 +349,15 @@ contract ProviderRegistry is IProviderRegistry, Funds, AccessManaged {
         if (_offers[id].provider != msg.sender || _offers[id].capacity == 0) revert NotYourOffer(id);
     }
 
-    function _offerOfPool(uint32 id) private view returns (Offer storage offer, Market storage market) {
+    function _offerOfPool(uint32 id)
+        private
+        view
+        returns (Offer storage offer, Market storage market, address provider)
+    {
         (offer, market) = (_offers[id], _markets[msg.sender]);
-        uint32 number = market.number;
-        if (number == 0 || offer.poolNumber != number) revert NotYourOffer(id);
+        provider = offer.provider;
+        uint32 number = offer.poolNumber;
+        if (number != market.number || number == 0) revert NotYourOffer(id);
     }
 
     function _mayList(Provider storage provider) private view returns (bool) {

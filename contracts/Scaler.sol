@@ -32,7 +32,7 @@ contract Scaler is IScaler, AccessManaged {
         ScalingPolicy.Settings memory scaling
     ) AccessManaged(authority_) {
         Bounds.check("bucketSeconds", bucketSeconds_, 1, 1 hours);
-        Bounds.check("bucketCount", bucketCount_, 1, DemandWindow.MAX_BUCKETS);
+        Bounds.check("bucketCount", bucketCount_, 2, DemandWindow.MAX_BUCKETS);
         queue = queue_;
         bucketSeconds = bucketSeconds_;
         bucketCount = bucketCount_;
@@ -70,7 +70,7 @@ contract Scaler is IScaler, AccessManaged {
         IRequestQueue.Backlog memory backlog = queue.backlog();
         ScalingPolicy.Demand memory demand = ScalingPolicy.Demand({
             bucketSeconds: bucketSeconds,
-            window: _windows[false].read(backlog.interactiveBucket, bucketSeconds, bucketCount),
+            window: _windows[false].recent(backlog.interactiveBucket, bucketSeconds, bucketCount),
             forecast: _forecast(backlog.interactiveBucket),
             waiting: backlog.waiting,
             waitingChunks: backlog.waitingChunks,

@@ -19,14 +19,15 @@ abstract contract LeaseBook is INodeAllocator {
         uint32 paidSeconds; // While it is open. Ending pays exactly what then stays reserved.
     }
 
-    /// @dev The `Census`, in one word with the times that let `rebalance` skip its search for overdue leases.
+    /// @dev The `Census`, in one word with the rest of what every `rebalance` reads.
     struct Tally {
         uint16 starting;
         uint16 active;
         uint16 draining;
         uint32 slots;
         uint32 lastLease;
-        uint128 nothingDueBefore; // 32 bits for each state, from the low end.
+        bool paused; // No lease opens.
+        uint128 nothingDueBefore; // 32 bits for each state, from the low end; see `_nothingDueBefore`.
     }
 
     IProviderRegistry public immutable registry;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 pragma solidity ^0.8.28;
 
+import {SafeCast} from "@openzeppelin/contracts/utils/math/SafeCast.sol";
 import {INodeAllocator} from "../interfaces/INodeAllocator.sol";
 
 /// @notice The part of `INodeAllocator.Lease` that a claim reads and that renewing and draining write, in one word.
@@ -25,6 +26,11 @@ library LeaseWords {
     uint256 private constant STRIKES = 4;
     uint256 private constant USED_FEES = 3;
     uint256 private constant STATE = 0;
+
+    uint256 private constant TIME_MASK = type(uint32).max;
+    uint256 private constant STRIKES_MASK = 0xf;
+    uint256 private constant RENEWED_FIELDS =
+        TIME_MASK << EXPIRY | TIME_MASK << ATTESTED_AT | MAX_RESERVED_SECONDS << RESERVED | STRIKES_MASK << STRIKES;
 
     function starting(uint80 pricePerHour_, uint16 slots_, uint256 startDeadline) internal pure returns (LeaseWord) {
         return LeaseWord.wrap(
@@ -53,16 +59,24 @@ library LeaseWords {
         return set(self, STRIKES, 4, count);
     }
 
-    /// @notice Found healthy at `time`, which clears its strikes.
-    function attested(LeaseWord self, uint256 time) internal pure returns (LeaseWord) {
-        return
-            LeaseWord.wrap(LeaseWord.unwrap(self) & ~(0xffffffff << ATTESTED_AT | 0xf << STRIKES) | time << ATTESTED_AT);
+    function withReservedSeconds(LeaseWord self, uint256 total) internal pure returns (LeaseWord) {
+        return set(self, RESERVED, 29, total);
     }
 
-    /// @notice With rent reserved for `total` seconds. Once any came from fees, `usedFees` stays set.
-    function reserved(LeaseWord self, uint256 total, bool fromFees) internal pure returns (LeaseWord) {
-        if (fromFees) self = set(self, USED_FEES, 1, 1);
-        return set(self, RESERVED, 29, total);
+    /// @notice Once set, `usedFees` stays set.
+    function usingFees(LeaseWord self, bool used) internal pure returns (LeaseWord) {
+        return LeaseWord.wrap(LeaseWord.unwrap(self) | SafeCast.toUint(used) << USED_FEES);
+    }
+
+    /// @notice Found healthy now, which clears its strikes.
+    function attested(LeaseWord self) internal view returns (LeaseWord) {
+        return renewed(self, expiry(self), reservedSeconds(self));
+    }
+
+    /// @notice `attested`, with a new expiry and the rent reserved for it.
+    function renewed(LeaseWord self, uint256 expiry_, uint256 reservedSeconds_) internal view returns (LeaseWord) {
+        uint256 kept = LeaseWord.unwrap(self) & ~RENEWED_FIELDS;
+        return LeaseWord.wrap(kept | expiry_ << EXPIRY | block.timestamp << ATTESTED_AT | reservedSeconds_ << RESERVED);
     }
 
     function pricePerHour(LeaseWord self) internal pure returns (uint256) {

@@ -18,8 +18,6 @@ abstract contract Leases is LeaseBook, Treasury {
     using SortedList for SortedList.Links;
 
     Leasing internal _leasing;
-    /// @dev The highest that `maxPricePerHour` has been, since open leases keep their price.
-    uint256 private _highestPrice;
 
     constructor(Leasing memory leasing) {
         _setLeasing(leasing);
@@ -28,39 +26,38 @@ abstract contract Leases is LeaseBook, Treasury {
     /// @inheritdoc INodeAllocator
     function attest(uint32[] calldata healthy, uint32[] calldata unhealthy) external restricted {
         // A renewal adds at most a term, whose rent may round up.
-        Purse memory purse = _loadPurseFor(healthy.length * (Rent.between(_highestPrice, 0, _leasing.termSeconds) + 1));
-        _renewAll(healthy, purse);
+        Purse memory purse = _loadPurseFor(healthy.length * (Rent.upTo(_highestPrice, _leasing.termSeconds) + 1));
+        uint256 spendable = purse.spendable();
+        purse.take(spendable - _renewAll(healthy, spendable, purse.fees));
+        _purse = purse;
         for (uint256 i; i < unhealthy.length; ++i) {
             uint32 id = unhealthy[i];
             LeaseWord lease = _leases[id];
             // A node that is still loading is not unhealthy: its start deadline judges it.
             if (!lease.isLive() || lease.isIn(State.Starting)) continue;
-            uint256 strikes = lease.strikes() + 1;
-            _leases[id] = lease.withStrikes(strikes);
-            if (strikes >= _leasing.maxStrikes) _close(id, Reason.Unhealthy, purse);
+            lease = lease.withStrikes(lease.strikes() + 1);
+            _leases[id] = lease;
+            if (lease.strikes() >= _leasing.maxStrikes) _close(id, lease, Reason.Unhealthy);
         }
-        _purse = purse;
         emit Attested(msg.sender, healthy, unhealthy);
     }
 
     /// @inheritdoc INodeAllocator
     function decline(uint32 id) external {
-        if (!_leases[id].isOpen()) revert LeaseNotOpen(id);
+        LeaseWord lease = _leases[id];
+        if (!lease.isOpen()) revert LeaseNotOpen(id);
         if (!_callerKeeps(id)) revert NotKeeper(id, msg.sender);
-        Purse memory purse = _loadPurse();
         // A lease that is over anyway must not cost its provider the minimum term.
-        if (!_closeIfDue(id, true, purse)) _close(id, Reason.Declined, purse);
-        _purse = purse;
+        if (!_closeIfDue(id, lease, true)) _close(id, lease, Reason.Declined);
     }
 
     /// @inheritdoc INodeAllocator
     function release(uint32[] calldata ids) external returns (uint256 changes) {
-        Purse memory purse = _loadPurse();
         for (uint256 i; i < ids.length; ++i) {
             uint32 id = ids[i];
-            if (_leases[id].isOpen() && _closeIfDue(id, true, purse)) ++changes;
+            LeaseWord lease = _leases[id];
+            if (lease.isOpen() && _closeIfDue(id, lease, true)) ++changes;
         }
-        _purse = purse;
     }
 
     /// @inheritdoc INodeAllocator
@@ -103,90 +100,86 @@ abstract contract Leases is LeaseBook, Treasury {
     function _open(IProviderRegistry.Deal memory deal, Purse memory purse) internal {
         uint32 id = ++_tally.lastLease;
         uint256 reserved = _openingSeconds(deal.minSeconds);
-        bool usedFees = purse.take(Rent.between(deal.pricePerHour, 0, reserved));
         LeaseWord lease = LeaseWords.starting(deal.pricePerHour, deal.slots, block.timestamp + _leasing.startSeconds);
-        _enter(id, lease.reserved(reserved, usedFees));
+        bool usedFees = purse.take(Rent.upTo(deal.pricePerHour, reserved));
+        _enter(id, lease.withReservedSeconds(reserved).usingFees(usedFees));
         _billing[id] = Billing(deal.offer, uint32(block.timestamp), _leasing.paidStartSeconds, deal.minSeconds, 0);
         emit LeaseOpened(id, deal.offer, deal.pricePerHour, deal.slots);
         registry.takeNode(deal.offer);
     }
 
-    /// @dev Starts to drain `count` neighbours in the active list, the dearest of which is `last`.
-    function _drain(uint32 last, uint256 count) internal {
-        uint32 id = last;
+    /// @dev Starts to drain `last`, which must be live and active, and the live leases before it in the active list, for as
+    /// long as they come to no more than `most` leases and `mostSlots` slots. Moving them together saves gas.
+    function _drain(uint32 last, uint256 most, uint256 mostSlots) internal returns (uint16 count) {
+        uint32 first;
         uint256 slots;
-        uint256 earliest = type(uint32).max;
-        for (uint256 i; i < count; ++i) {
-            if (i != 0) id = _lists.previous(id);
-            LeaseWord lease = _leases[id].withState(State.Draining).withDrainedAt(block.timestamp);
-            _leases[id] = lease;
-            slots += lease.slots();
-            earliest = Math.min(earliest, _dueAt(lease));
+        uint256 earliest = block.timestamp + _leasing.drainSeconds;
+        for (uint32 id = last; count < most; id = _lists.previous(id)) {
+            LeaseWord lease = _leases[id];
+            // A list's head reads as a lease that never existed.
+            if (!lease.isLive() || slots + lease.slots() > mostSlots) break;
+            _leases[id] = lease.withState(State.Draining).withDrainedAt(block.timestamp);
+            (first, count, slots) = (id, count + 1, slots + lease.slots());
+            if (lease.expiry() < earliest) earliest = lease.expiry();
             emit LeaseDraining(id);
         }
-        _lists.move(id, last, _head(State.Draining));
+        _lists.move(first, last, _head(State.Draining));
         _expect(State.Draining, earliest);
         (_tally.active, _tally.draining, _tally.slots) =
-        (_tally.active - uint16(count), _tally.draining + uint16(count), _tally.slots - uint32(slots));
+        (_tally.active - count, _tally.draining + count, _tally.slots - uint32(slots));
     }
 
     /// @dev Ends an open lease that has expired, missed its start or finished draining.
     /// @param keeperMayHurry Whether the lease's own keeper is spared the wait for fast-lane requests.
-    function _closeIfDue(uint32 id, bool keeperMayHurry, Purse memory purse) internal returns (bool) {
-        LeaseWord lease = _leases[id];
+    function _closeIfDue(uint32 id, LeaseWord lease, bool keeperMayHurry) internal returns (bool) {
         Reason reason;
         if (block.timestamp > lease.expiry()) {
             if (lease.isIn(State.Starting)) reason = Reason.MissedStart;
             else reason = lease.strikes() == 0 ? Reason.Expired : Reason.Unhealthy;
         } else if (
-            lease.isIn(State.Draining) && (block.timestamp >= _dueAt(lease) || (keeperMayHurry && _callerKeeps(id)))
+            lease.isIn(State.Draining) && (block.timestamp >= _drainedBy(lease) || (keeperMayHurry && _callerKeeps(id)))
                 && queue.heldClaims(id) == 0
         ) {
             reason = Reason.Drained;
         } else {
             return false;
         }
-        _close(id, reason, purse);
+        _close(id, lease, reason);
         return true;
     }
 
-    function _close(uint32 id, Reason reason, Purse memory purse) internal {
-        LeaseWord lease = _leases[id];
+    function _close(uint32 id, LeaseWord lease, Reason reason) internal {
         bool failed = reason >= Reason.MissedStart;
-        Billing memory billing = _billing[id];
-        uint256 earned = _earnedSeconds(lease, billing, failed);
+        Billing storage billing = _billing[id];
+        (uint32 offer, uint256 paidSeconds, uint256 earned) =
+            (billing.offer, billing.paidSeconds, _earnedSeconds(lease, billing, failed));
         IProviderRegistry.Ending ending = IProviderRegistry.Ending.Served;
         if (failed) ending = IProviderRegistry.Ending.Failed;
         else if (reason == Reason.Cancelled) ending = IProviderRegistry.Ending.Cancelled;
 
         _leave(id, lease);
         State state = failed ? State.Failed : State.Released;
-        _leases[id] = lease.withState(state).reserved(earned, false);
+        _leases[id] = lease.withState(state).withReservedSeconds(earned);
         uint256 unearned = Rent.between(lease.pricePerHour(), earned, lease.reservedSeconds());
-        purse.giveBack(uint128(unearned), lease.usedFees(), _budget.cap);
+        _purse.giveBack(uint128(unearned), lease.usedFees());
         emit LeaseEnded(id, state, reason);
-        address provider = registry.returnNode(billing.offer, ending);
-        _pay(id, provider, Rent.between(lease.pricePerHour(), billing.paidSeconds, earned));
+        _pay(id, registry.returnNode(offer, ending), Rent.between(lease.pricePerHour(), paidSeconds, earned));
     }
 
     /// @dev The first time at which anyone could end an open lease.
     function _dueAt(LeaseWord lease) internal view returns (uint256 time) {
-        // Both sums are of 32-bit numbers.
-        unchecked {
-            time = lease.expiry() + 1;
-            if (lease.isIn(State.Draining)) time = Math.min(time, lease.drainedAt() + _leasing.drainSeconds);
-        }
+        time = lease.expiry() + 1;
+        if (lease.isIn(State.Draining)) time = Math.min(time, _drainedBy(lease));
     }
 
     function _openingRent(uint256 pricePerHour, uint256 minSeconds) internal view returns (uint256) {
-        return Rent.between(pricePerHour, 0, _openingSeconds(minSeconds));
+        return Rent.upTo(pricePerHour, _openingSeconds(minSeconds));
     }
 
-    /// @dev Adds up the rent as it goes, and takes it from the purse at the end.
-    function _renewAll(uint32[] calldata ids, Purse memory purse) private {
+    /// @param left What the purse can spend, of which the last `fees` are fees.
+    /// @return What it can spend after the renewals.
+    function _renewAll(uint32[] calldata ids, uint256 left, uint256 fees) private returns (uint256) {
         uint256 until = block.timestamp + _leasing.termSeconds;
-        (uint256 budgeted, uint256 spendable) = (purse.budgeted(), purse.spendable());
-        uint256 taken;
         for (uint256 i; i < ids.length; ++i) {
             uint32 id = ids[i];
             LeaseWord lease = _leases[id];
@@ -197,31 +190,30 @@ abstract contract Leases is LeaseBook, Treasury {
                     lease = _activate(id, lease, until);
                 } else if (queue.heldClaims(id) == 0) {
                     // An idle draining lease gets no more time.
-                    _leases[id] = lease.attested(block.timestamp);
+                    _leases[id] = lease.attested();
                     continue;
                 }
             }
-            lease = lease.attested(block.timestamp);
 
-            // Billing began before `until`, and a rent is under 2 ** 112.
+            // Billing began before `until`, and each other difference follows the comparison that makes it safe.
             unchecked {
-                uint256 total = until - lease.billedFrom();
-                if (total > lease.reservedSeconds()) {
-                    uint256 needed = taken + Rent.between(lease.pricePerHour(), lease.reservedSeconds(), total);
-                    if (needed <= spendable && total <= LeaseWords.MAX_RESERVED_SECONDS) {
-                        _leases[id] = lease.reserved(total, needed > budgeted).withExpiry(until);
-                        taken = needed;
-                    } else {
-                        _leases[id] = lease;
-                        if (lease.isIn(State.Active)) _drain(id, 1);
-                    }
-                } else {
+                (uint256 reserved, uint256 total) = (lease.reservedSeconds(), until - lease.billedFrom());
+                if (total <= reserved) {
                     // A shorter term never takes back time that was promised.
-                    _leases[id] = lease.withExpiry(Math.max(until, lease.expiry()));
+                    _leases[id] = lease.renewed(Math.max(until, lease.expiry()), reserved);
+                    continue;
                 }
+                uint256 rent = Rent.upTo(lease.pricePerHour(), total) - Rent.upTo(lease.pricePerHour(), reserved);
+                if (rent > left || total > LeaseWords.MAX_RESERVED_SECONDS) {
+                    _leases[id] = lease.attested();
+                    if (lease.isIn(State.Active)) _drain(id, 1, lease.slots());
+                    continue;
+                }
+                left -= rent;
+                _leases[id] = lease.renewed(until, total).usingFees(left < fees);
             }
         }
-        purse.take(taken);
+        return left;
     }
 
     function _activate(uint32 id, LeaseWord lease, uint256 until) private returns (LeaseWord active) {
@@ -251,22 +243,34 @@ abstract contract Leases is LeaseBook, Treasury {
         Bounds.check("maxStrikes", leasing.maxStrikes, 1, 10);
         Bounds.check("maxChanges", leasing.maxChanges, 1, 32);
         _leasing = leasing;
-        _highestPrice = Math.max(_highestPrice, leasing.maxPricePerHour);
+        if (leasing.maxPricePerHour > _highestPrice) _highestPrice = leasing.maxPricePerHour;
         // A shorter `drainSeconds` brings draining leases due sooner.
         _expect(State.Draining, 0);
         emit LeasingSet(leasing);
     }
 
     /// @dev All the seconds that a lease has earned if it ends now. After a strike, only attested time counts.
-    function _earnedSeconds(LeaseWord lease, Billing memory billing, bool failed) private view returns (uint256) {
+    function _earnedSeconds(LeaseWord lease, Billing storage billing, bool failed) private view returns (uint256) {
+        (uint256 paidStartSeconds, uint256 minSeconds) = (billing.paidStartSeconds, billing.minSeconds);
         if (lease.isIn(State.Starting)) return failed ? 0 : _startSeconds(billing);
         uint256 until = lease.strikes() == 0 ? Math.min(block.timestamp, lease.expiry()) : lease.attestedAt();
-        uint256 earned = until - lease.billedFrom();
-        return failed ? earned : Math.max(earned, billing.paidStartSeconds + billing.minSeconds);
+        // Billing began by the first attestation, and the sum is of 32-bit numbers.
+        unchecked {
+            uint256 earned = until - lease.billedFrom();
+            return failed ? earned : Math.max(earned, paidStartSeconds + minSeconds);
+        }
     }
 
-    function _startSeconds(Billing memory billing) private view returns (uint256) {
+    function _startSeconds(Billing storage billing) private view returns (uint256) {
         return Math.min(block.timestamp - billing.openedAt, billing.paidStartSeconds);
+    }
+
+    /// @dev When a draining lease has had its time for fast-lane requests.
+    function _drainedBy(LeaseWord lease) private view returns (uint256) {
+        // A sum of 32-bit numbers.
+        unchecked {
+            return lease.drainedAt() + _leasing.drainSeconds;
+        }
     }
 
     function _openingSeconds(uint256 minSeconds) private view returns (uint256) {

@@ -10,14 +10,17 @@ import {Bounds} from "../libraries/Bounds.sol";
 import {Purse, Rent} from "../libraries/Rent.sol";
 
 /// @notice A pool's unreserved money, and the budget that limits how fast rent may draw on it.
-/// @dev A call loads the purse, passes it around in memory and then stores it. In between it calls only
-/// the queue and the registry, and no money moves: fees are taken from the queue before the purse is loaded.
+/// @dev A call that spends loads the purse, works on it in memory and stores it. In between it ends no lease and calls
+/// only the queue and the registry, and no money moves: fees are taken from the queue before the purse is loaded.
 abstract contract Treasury is INodeAllocator, Funds, AccessManaged {
     using Rent for Purse;
 
     /// @inheritdoc INodeAllocator
     IRequestQueue public immutable queue;
 
+    /// @dev The highest that `maxPricePerHour` has been, and so the most that an open lease costs. It shares a word
+    /// with the authority's address.
+    uint80 internal _highestPrice;
     Purse internal _purse;
     Budget internal _budget;
 

@@ -34,23 +34,38 @@ library DemandWindow {
         self.profile[hour % PROFILE_HOURS] = add(total, hour, requestsOf(bucket), unitsOf(bucket));
     }
 
-    /// @notice The last `count` buckets, the one in progress first.
+    /// @notice The last `count` buckets, the one in progress first. One in which nothing was recorded is 0.
+    function recent(Window storage self, Bucket open, uint256 bucketSeconds, uint256 count)
+        internal
+        view
+        returns (Bucket[] memory buckets)
+    {
+        buckets = new Bucket[](count);
+        uint256 newest = block.timestamp / bucketSeconds;
+        uint256 openEpoch = epochOf(open);
+        // Buckets newer than the open one are empty, which spares an idle pool the reads.
+        uint256 age = Math.saturatingSub(newest, openEpoch);
+        if (age >= count) return buckets;
+        buckets[age] = open;
+        // An age beyond the start of time wraps to an epoch that no bucket has.
+        unchecked {
+            while (++age < count) {
+                Bucket bucket = self.ring[(newest - age) % MAX_BUCKETS];
+                if (epochOf(bucket) == newest - age) buckets[age] = bucket;
+            }
+        }
+    }
+
+    /// @notice `recent`, unpacked.
     function read(Window storage self, Bucket open, uint256 bucketSeconds, uint256 count)
         internal
         view
         returns (Load[] memory loads)
     {
+        Bucket[] memory buckets = recent(self, open, bucketSeconds, count);
         loads = new Load[](count);
-        uint256 newest = block.timestamp / bucketSeconds;
-        uint256 openEpoch = epochOf(open);
-        // Buckets newer than the open one are empty, which spares an idle pool the reads.
-        for (uint256 age = Math.saturatingSub(newest, openEpoch); age < count; ++age) {
-            if (age > newest) break;
-            uint256 epoch = newest - age;
-            Bucket bucket = epoch == openEpoch ? open : self.ring[epoch % MAX_BUCKETS];
-            if (epochOf(bucket) != epoch) continue;
-            Load memory load = loads[age];
-            (load.requests, load.units) = (requestsOf(bucket), unitsOf(bucket));
+        for (uint256 age; age < count; ++age) {
+            loads[age] = Load(requestsOf(buckets[age]), unitsOf(buckets[age]));
         }
     }
 
@@ -76,8 +91,8 @@ library DemandWindow {
         returns (Bucket)
     {
         Bucket total = self.profile[hour % PROFILE_HOURS];
-        bool openCounts = epochOf(open) * bucketSeconds / 1 hours == hour;
-        return openCounts ? add(total, hour, requestsOf(open), unitsOf(open)) : add(total, hour, 0, 0);
+        if (epochOf(open) * bucketSeconds / 1 hours == hour) return add(total, hour, requestsOf(open), unitsOf(open));
+        return epochOf(total) == hour ? total : Bucket.wrap(0);
     }
 
     /// @dev What `bucket` holds is kept only if it belongs to `epoch`.

@@ -16,11 +16,15 @@ library Rent {
     /// @notice The rent for a lease's seconds `from` to `to`.
     /// @dev A difference of totals, so rounding never adds up, however the seconds are split.
     function between(uint256 pricePerHour, uint256 from, uint256 to) internal pure returns (uint256) {
-        // Prices are under 2 ** 80 and seconds under 2 ** 32.
+        return upTo(pricePerHour, to) - upTo(pricePerHour, from);
+    }
+
+    /// @notice The rent for a lease's first `duration` seconds, rounded down.
+    function upTo(uint256 pricePerHour, uint256 duration) internal pure returns (uint256) {
+        // Prices are under 2 ** 80 and durations under 2 ** 32.
         unchecked {
-            (from, to) = (pricePerHour * from / 1 hours, pricePerHour * to / 1 hours);
+            return pricePerHour * duration / 1 hours;
         }
-        return to - from;
     }
 
     /// @notice Lets the budget flow into the bucket up to `time`.
@@ -50,12 +54,14 @@ library Rent {
     }
 
     /// @notice Returns rent that was reserved and not earned.
-    function giveBack(Purse memory purse, uint128 amount, bool toFees, uint256 cap) internal pure {
+    /// @dev The bucket may be left over its cap, which `refill` restores before anything is taken.
+    function giveBack(Purse storage purse, uint128 amount, bool toFees) internal {
         if (toFees) {
             purse.fees += amount;
         } else {
-            purse.deposit += amount;
-            purse.allowance = uint96(Math.min(uint256(purse.allowance) + amount, cap));
+            (uint256 allowance, uint128 deposit) = (purse.allowance, purse.deposit);
+            (purse.allowance, purse.deposit) =
+            (uint96(Math.min(allowance + amount, type(uint96).max)), deposit + amount);
         }
     }
 }

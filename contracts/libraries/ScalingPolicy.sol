@@ -3,11 +3,13 @@ pragma solidity ^0.8.28;
 
 import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
 import {Bounds} from "./Bounds.sol";
-import {Load} from "./DemandWindow.sol";
+import {Bucket, DemandWindow, Load} from "./DemandWindow.sol";
 
 /// @notice A pure function from demand, backlog and fleet to the number of nodes that a pool should have.
 /// @dev A "node" here is a standard node of `nodeSlots` slots; a lease with twice the slots counts as two.
 library ScalingPolicy {
+    using DemandWindow for Bucket;
+
     uint256 internal constant MAX_NODES = 1024;
     uint256 internal constant MAX_SHIFTS = 8;
     /// @dev Needs are counted in millionths of a node.
@@ -67,7 +69,7 @@ library ScalingPolicy {
 
     struct Demand {
         uint256 bucketSeconds;
-        Load[] window; // Interactive demand, newest bucket first.
+        Bucket[] window; // Interactive demand, newest bucket first.
         Load forecast; // Per hour.
         uint256 waiting; // Live interactive requests that no lease holds.
         uint256 waitingChunks; // Batch chunks that await another attempt.
@@ -137,7 +139,10 @@ library ScalingPolicy {
     /// @notice Down only if the next lease can go without leaving the fleet short, so the fleet never flaps.
     function signalFor(uint256 wantedSlots, Fleet memory fleet) internal pure returns (Signal) {
         if (fleet.slots < wantedSlots) return Signal.Up;
-        return fleet.nextToGo != 0 && fleet.slots - fleet.nextToGo >= wantedSlots ? Signal.Down : Signal.Maintain;
+        // The line above rules out an underflow.
+        unchecked {
+            return fleet.nextToGo != 0 && fleet.slots - wantedSlots >= fleet.nextToGo ? Signal.Down : Signal.Maintain;
+        }
     }
 
     /// @dev Sizing for the window's peak is what makes the fleet rise at once and fall only a window later. Backlog
@@ -162,26 +167,29 @@ library ScalingPolicy {
     /// @dev Sums each run of `span` buckets.
     /// @return newest The requests of the newest run.
     /// @return peak The most requests of any run, and the most units.
-    function slide(Load[] memory window, uint256 span) private pure returns (uint256 newest, Load memory peak) {
+    function slide(Bucket[] memory window, uint256 span) private pure returns (uint256 newest, Load memory peak) {
         uint256 requests;
         uint256 units;
+        uint256 peakRequests;
+        uint256 peakUnits;
         // A bucket's counts are under 2 ** 40, and only what was added is taken off.
         unchecked {
             for (uint256 age; age < window.length; ++age) {
-                Load memory load = window[age];
-                requests += load.requests;
-                units += load.units;
+                Bucket bucket = window[age];
+                requests += bucket.requestsOf();
+                units += bucket.unitsOf();
                 if (age < span) {
                     newest = requests;
                 } else {
-                    load = window[age - span];
-                    requests -= load.requests;
-                    units -= load.units;
+                    bucket = window[age - span];
+                    requests -= bucket.requestsOf();
+                    units -= bucket.unitsOf();
                 }
-                if (requests > peak.requests) peak.requests = requests;
-                if (units > peak.units) peak.units = units;
+                if (requests > peakRequests) peakRequests = requests;
+                if (units > peakUnits) peakUnits = units;
             }
         }
+        (peak.requests, peak.units) = (peakRequests, peakUnits);
     }
 
     function followDemand(Settings memory settings, uint256 need, uint256 rate, uint256 nodes)

@@ -50,7 +50,10 @@ abstract contract QueueClaims is QueueBook {
     /// @inheritdoc IRequestQueue
     function heldClaims(uint32 lease) external view returns (uint256) {
         Holding storage holding = _holdings[lease];
-        return holding.interactive + holding.batch;
+        // Together they are at most 8,192.
+        unchecked {
+            return holding.interactive + holding.batch;
+        }
     }
 
     function _setServing(Serving memory serving) internal {
