@@ -53,3 +53,9 @@ def test_a_canary_that_is_answered_clears_the_lease():
     conduct.hear([ended(n, 1, Outcome.REFUSED) for n in range(SUSPICIOUS_REFUSALS)])
     conduct.hear([submitted(51, "monitor"), ended(51, 1, Outcome.DELIVERED)])
     assert (conduct.fault(1, 0, 60), conduct.wants_canary([1])) == (None, False)
+
+
+def test_a_canary_that_was_reorganised_away_convicts_no_one():
+    conduct = Conduct("monitor")
+    conduct.hear([submitted(1, "monitor"), submitted(1), ended(1, 1, Outcome.REFUSED)])
+    assert conduct.fault(1, 0, 60) is None

@@ -27,6 +27,9 @@ class Conduct:
             match event.name:
                 case "Submitted" if event["payer"] == self._monitor:
                     self._canaries.add(event["id"])
+                case "Submitted":
+                    # A reorganisation can give a canary's id to someone else's request.
+                    self._canaries.discard(event["id"])
                 case "Claimed":
                     self._idle_since.pop(event["lease"], None)
                 case "Ended":
