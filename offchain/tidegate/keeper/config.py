@@ -24,8 +24,8 @@ class KeeperConfig(Section):
     """After SIGTERM or Ctrl-C, how long requests in hand get to finish."""
     upkeep_seconds: Duration = Field(default=60, gt=0)
     """How often to make the calls that the monitor would, in case it is away."""
-    wait_target: float = Field(default=2, gt=0)
-    """Seconds that an interactive request should wait for a slot at most."""
+    wait_target: float | None = Field(default=None, gt=0)
+    """Seconds that an interactive request should wait for a slot at most. By default 2 to 15, as requests take."""
     max_answer_tokens: int = Field(default=4096, ge=1)
     """For requests on chain, whose answers must be ready before their claim lapses."""
     stop_nodes_on_exit: bool = False

@@ -35,7 +35,13 @@ def limits_for(slots: int, serving: Any) -> Limits:
 
 class RunningNode:
     def __init__(
-        self, session: aiohttp.ClientSession, pool: Pool, url: str, api_key: str, limits: Limits, wait_target: float
+        self,
+        session: aiohttp.ClientSession,
+        pool: Pool,
+        url: str,
+        api_key: str,
+        limits: Limits,
+        wait_target: float | None,
     ) -> None:
         self.url = url
         self.scheduler = SlotScheduler(limits, borrow=True, max_queue=_MAX_QUEUE, wait_target=wait_target)

@@ -28,8 +28,7 @@ class LoadAverage:
 class Loans:
     """Running batch attempts that may be cancelled, each through the time-out scope it runs in."""
 
-    def __init__(self, longest_wait: float) -> None:
-        self._longest_wait = longest_wait
+    def __init__(self) -> None:
         self._started: dict[asyncio.Timeout, float] = {}
         self._recalled: set[asyncio.Timeout] = set()
 
@@ -48,10 +47,10 @@ class Loans:
         self._started.pop(scope, None)
         self._recalled.discard(scope)
 
-    def recall_time(self, arrived: float) -> float:
+    def recall_time(self, arrived: float, longest_wait: float) -> float:
         """When a request that has waited since `arrived` may cancel the youngest attempt."""
         age = arrived - next(reversed(self._started.values()))
-        return arrived + min(PATIENCE * age, self._longest_wait)
+        return arrived + min(PATIENCE * age, longest_wait)
 
     def recall_youngest(self, now: float) -> None:
         scope, _ = self._started.popitem()

@@ -11,7 +11,7 @@ from typing import TypeVar
 from .borrowing import LOAD_WINDOW, LoadAverage, Loans
 from .policy import Lane, Limits, choose_lane, require_count
 from .stats import LaneRecorder, LaneStats, Outcome
-from .waiting import LaneQueue, QueueFull, Ticket
+from .waiting import LaneQueue, QueueFull, Ticket, WaitTarget
 
 T = TypeVar("T")
 INTERACTIVE, BATCH = Lane.INTERACTIVE, Lane.BATCH
@@ -27,8 +27,9 @@ class SlotScheduler:
     """Shares slots between two lanes on one event loop. Work runs in its caller's task.
 
     `max_queue` bounds each lane's waiting items. Interactive items that have waited longer than
-    `wait_target` seconds yield to those that have not. With `borrow`, repeatable batch work may use
-    the reserved slots and is cancelled, at most `max_retries` times, when interactive work needs one.
+    `wait_target` seconds, which by default follows their run time, yield to those that have not. With
+    `borrow`, repeatable batch work may use the reserved slots and is cancelled, at most `max_retries`
+    times, when interactive work needs one.
     """
 
     def __init__(
@@ -37,22 +38,21 @@ class SlotScheduler:
         *,
         borrow: bool = False,
         max_queue: int = 1024,
-        wait_target: float = 2.0,
+        wait_target: float | None = None,
         max_retries: int = 16,
     ) -> None:
         require_count("max_queue", max_queue, 1)
         require_count("max_retries", max_retries, 0)
-        if not wait_target > 0:
-            raise ValueError(f"wait_target must be a positive number of seconds, not {wait_target!r}")
+        self._wait_target = WaitTarget(wait_target)
         self._borrow = borrow
         self._max_retries = max_retries
         self._running = [0, 0]
-        self._queues = (LaneQueue(max_queue, wait_target), LaneQueue(max_queue, math.inf))
+        self._queues = (LaneQueue(max_queue, self._wait_target), LaneQueue(max_queue, WaitTarget(math.inf)))
         self._recorders = (LaneRecorder(), LaneRecorder())
         self._sequence = count()
         self._credit = 0
         self._load = LoadAverage()
-        self._loans = Loans(wait_target)
+        self._loans = Loans()
         self._alarm: asyncio.TimerHandle | None = None
         self.set_limits(limits)
 
@@ -124,6 +124,8 @@ class SlotScheduler:
             duration = 0.0 if started is None else ended - started
             wait = (ended if started is None else started) - arrived
             self._recorders[lane].record(outcome, wait, duration)
+            if lane is INTERACTIVE and outcome == "completed":
+                self._wait_target.record_run(duration)
             if log.isEnabledFor(logging.DEBUG):
                 line = "task %r lane=%s %s wait=%.3fs duration=%.3fs retries=%d"
                 log.debug(line, task_id, lane.name.lower(), outcome, wait, duration, retries)
@@ -234,7 +236,7 @@ class SlotScheduler:
             if not loans or self._running[INTERACTIVE] + loans.returning >= limits.slots:
                 return
             holds_reserve = self._running[BATCH] - loans.returning > limits.slots - limits.reserved
-            due = now if holds_reserve else loans.recall_time(ticket.arrived)
+            due = now if holds_reserve else loans.recall_time(ticket.arrived, self._wait_target.seconds)
             if due > now:
                 self._alarm = asyncio.get_running_loop().call_at(due, self._dispatch)
                 return

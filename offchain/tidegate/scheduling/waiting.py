@@ -10,6 +10,29 @@ from itertools import chain
 # The oldest late item gets one turn in this many, so a lasting overload cannot hold it forever.
 LATE_TURN = 8
 
+# Unless it is given, the wait target is this many mean request times, within these seconds. The upper bound keeps
+# one client's very long requests from making the others time out.
+TARGET_REQUEST_TIMES = 1.5
+SHORTEST_TARGET, LONGEST_TARGET = 2.0, 15.0
+MEAN_OVER_REQUESTS = 32
+
+
+class WaitTarget:
+    """How long an item should wait at most: fixed, or in step with how long recent ones took to run."""
+
+    def __init__(self, fixed: float | None) -> None:
+        if fixed is not None and not fixed > 0:
+            raise ValueError(f"wait_target must be a positive number of seconds, not {fixed!r}")
+        self._fixed = fixed
+        self._mean_run = 0.0
+
+    @property
+    def seconds(self) -> float:
+        return self._fixed or min(max(TARGET_REQUEST_TIMES * self._mean_run, SHORTEST_TARGET), LONGEST_TARGET)
+
+    def record_run(self, seconds: float) -> None:
+        self._mean_run += (seconds - self._mean_run) / MEAN_OVER_REQUESTS
+
 
 class QueueFull(Exception):
     """The lane's queue is at its bound. The work was never started."""
@@ -62,7 +85,7 @@ class _RoundRobin:
 class LaneQueue:
     """Clients take turns, and items still within `wait_target` go before those past it."""
 
-    def __init__(self, bound: int, wait_target: float) -> None:
+    def __init__(self, bound: int, wait_target: WaitTarget) -> None:
         self._bound = bound
         self._wait_target = wait_target
         self._timely = _RoundRobin()
@@ -96,7 +119,7 @@ class LaneQueue:
 
     def peek(self, now: float) -> Ticket:
         """The ticket whose turn it is. The queue must not be empty."""
-        while (oldest := self._timely.oldest()) and now - oldest.arrived > self._wait_target:
+        while (oldest := self._timely.oldest()) and now - oldest.arrived > self._wait_target.seconds:
             self._timely.remove(oldest)
             self._late.add(oldest)
         oldest_late = self._late.oldest()

@@ -40,6 +40,17 @@ async def test_outside_the_reserve_a_request_waits_by_age_up_to_the_target(make_
     assert node.started("chat") == [age + wait]
 
 
+@pytest.mark.parametrize(("target", "request_seconds", "wait"), [(None, 1, 2), (None, 4, 6), (None, 99, 15), (3, 9, 3)])
+async def test_the_target_follows_the_request_time_unless_it_is_given(make_node, target, request_seconds, wait):
+    node = make_node(ONE_SLOT, borrow=True, wait_target=target)
+    for _ in range(300):
+        await node.scheduler.run(INTERACTIVE, lambda: asyncio.sleep(request_seconds))
+    node.submit(BATCH, "item", 1000)
+    node.submit(INTERACTIVE, "chat", at=600)
+    await node.finish()
+    assert node.started("chat") == [pytest.approx(300 * request_seconds + 600 + wait, abs=0.01)]
+
+
 async def test_nothing_is_cancelled_for_a_request_that_left(make_node):
     node = make_node(ONE_SLOT, borrow=True)
     item = node.submit(BATCH, "item", 10)

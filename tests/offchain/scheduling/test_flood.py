@@ -23,6 +23,18 @@ def test_cancelled_attempts_do_not_count_as_utilisation(flood):
     assert trial.utilisation < 0.8
 
 
+def test_slow_requests_do_not_waste_the_node(flood):
+    def run(batch, **settings):
+        scheduler = SlotScheduler(Limits(8), borrow=True, **settings)
+        return flood.run_in_virtual_time(
+            flood.trial(scheduler, flood.Workload(900, request_seconds=10), 0, flood=batch)
+        )
+
+    quiet, flooded, impatient = run(False), run(True), run(True, wait_target=2)
+    assert flooded.utilisation > impatient.utilisation + 0.08
+    assert flooded.latency.p95 < 1.2 * quiet.latency.p95
+
+
 def test_the_headline_is_borrowing_at_30_percent(flood):
     figures = json.loads(json.dumps(flood.flood_figures(seeds=1, length=40)))
     row = figures["flood_by_load"]["30%"]["borrowing"]

@@ -80,9 +80,7 @@ class Scenario:
     async def _submit(self, item):
         await asyncio.sleep(item.at)
         if item.ending == "cancel":
-            asyncio.get_running_loop().call_later(
-                item.patience, self._cancel, asyncio.current_task(), item.ticks
-            )
+            asyncio.get_running_loop().call_later(item.patience, self._cancel, asyncio.current_task(), item.ticks)
         async with asyncio.timeout(item.patience if item.ending == "timeout" else None):
             return await self.scheduler.run(
                 item.lane, lambda: self._work(item), client=item.client, repeatable=item.repeatable

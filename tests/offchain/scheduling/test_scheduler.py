@@ -127,7 +127,4 @@ async def test_each_task_is_logged(make_node, caplog):
     node.submit(INTERACTIVE, "second", 2)
     with caplog.at_level(logging.DEBUG, "tidegate.scheduling"):
         await node.finish()
-    assert (
-        caplog.messages[-1]
-        == "task 'second' lane=interactive completed wait=3.000s duration=2.000s retries=0"
-    )
+    assert caplog.messages[-1] == "task 'second' lane=interactive completed wait=3.000s duration=2.000s retries=0"
