@@ -14,7 +14,7 @@ from tidegate.chain.signer import KeySigner
 from tidegate.keeper.front import Front
 from tidegate.keeper.node import RunningNode
 from tidegate.scheduling import Lane, Limits
-from tidegate.web.handoff import Handoff
+from tidegate.web.handoff import FROM_NODE, Handoff
 from tidegate.web.serving import create_app, listening
 from tidegate.web.tokens import TokenIssuer, keeper_audience
 
@@ -122,6 +122,21 @@ async def test_whole_batch_answers_borrow_the_reserve_and_are_run_again(keeper):
     await until(lambda: len(keeper.node.started) == 4)
     keeper.node.finish["hold"].set()
     assert [await reply.text() for reply in await asyncio.gather(*batch)] == ["hold", "hold"]
+
+
+async def test_batch_work_that_lost_its_slot_and_gets_no_other_is_busy_and_not_silent(keeper):
+    urgent = [await keeper.post("hold urgent", stream=True)]
+    batch = asyncio.create_task(keeper.post("hold", lane=Lane.BATCH, wait_seconds=0.2, silence_seconds=20))
+    await until(lambda: len(keeper.node.started) == 2)
+    urgent.append(await keeper.post("hold urgent", stream=True))
+    assert (await batch).status == 429
+    for stream in urgent:
+        stream.close()
+
+
+async def test_an_answer_that_is_too_large_is_the_requests_fault(keeper):
+    reply = await keeper.post("flood")
+    assert (reply.status, FROM_NODE in reply.headers) == (413, True)
 
 
 async def test_streamed_batch_work_never_borrows_and_is_never_run_again(keeper):
