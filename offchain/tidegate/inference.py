@@ -23,7 +23,7 @@ _LIMIT_FIELDS = ("max_completion_tokens", "max_output_tokens", "max_tokens")
 _REFUSED_FIELDS = frozenset(
     {"n_predict", "n_cmpl", "best_of", "use_beam_search", "priority", "id_slot", "lora", "background"}
     | {"chat_template", "vllm_xargs", "kv_transfer_params", "ec_transfer_params"}
-    | {"previous_response_id", "conversation"}
+    | {"previous_response_id", "conversation", "prompt_embeds"}
 )
 _MEDIA_FIELDS = frozenset({"url", "image_url", "audio_url", "video_url", "file_url"})
 
@@ -65,7 +65,9 @@ class Inference:
             raise BadRequest(f"{_PROMPT_FIELDS[path]} is missing or empty")
         if refused := [name for name in _REFUSED_FIELDS & body.keys() if body[name] is not None]:
             raise BadRequest(f"not supported: {', '.join(sorted(refused))}")
-        if any(not link.startswith("data:") for link in _media_links(prompt)):
+        # vLLM reads `messages` on its embeddings path too.
+        media = prompt if path == CHAT else [prompt, body.get("messages")]
+        if any(not link.startswith("data:") for link in _media_links(media)):
             raise BadRequest("media must be sent as data: URLs, since nodes fetch nothing")
         limits = [_count(body, name) for name in _LIMIT_FIELDS if body.get(name) is not None]
         choices = _count(body, "n") if body.get("n") is not None else 1

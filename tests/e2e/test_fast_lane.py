@@ -15,6 +15,7 @@ import pytest_asyncio
 from tests.e2e.support import PATIENCE, ROOT, events, move_clock, open_leases, tidegate, until
 from tidegate.chain.enums import State
 from tidegate.devnet.presets import LocalProvider
+from tidegate.devnet.processes import free_ports
 from tidegate.devnet.stack import local_chain, local_stack
 from tidegate.drivers import NodeTemplate
 from tidegate.gateway.keys import ApiKey, open_key
@@ -75,8 +76,8 @@ class Shop:
     async def settled(self, key):
         return (await self.stack.chain.read(self.stack.deployment.channels.get_channel(key.channel)))[0].spent
 
-    async def start_gateway(self, config=None):
-        await (await self.stack.start("gateway", "gateway", config)).wait_for_port(self.port)
+    async def start_gateway(self, config=None, options=()):
+        await (await self.stack.start("gateway", "gateway", config, options)).wait_for_port(self.port)
 
 
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
@@ -86,7 +87,7 @@ async def shop(tmp_path_factory):
     pools = [PoolSettings(model=MODEL, terms=terms, scaling=Scaling(min_nodes=2, max_nodes=2, node_slots=2))]
     # No provider offers these a node.
     unserved = {"terms": terms, "window": Window(bucket_seconds=1, bucket_count=30)}
-    pools += [PoolSettings(model=name, **unserved) for name in ("large", "cold")]
+    pools += [PoolSettings(model=name, **unserved) for name in ("large", "cold", "paused")]
     command = [sys.executable, "-P", str(ROOT / "tests/offchain/gateway/unruly_node.py"), "{port}", str(folder)]
     node, providers = NodeTemplate(command=command, api_key_env="KEY"), [LocalProvider("provider", "$1", slots=2)]
     settings = Settings(pools=pools, channel_notice_seconds=NOTICE)
@@ -95,13 +96,14 @@ async def shop(tmp_path_factory):
         stack = await exits.enter_async_context(local_stack(local, settings, providers, node))
         opened = Shop(stack, await local.account("client"), exits)
         await stack.children["gateway"].stop()
+        await (await local.account("admin")).send(stack.deployment.pool("paused").queue.set_paused(True))
         config = json.loads((folder / "gateway.json").read_text()) | {
             "wait_seconds": 1,
             "fallbacks": {"large": MODEL},
             "cors_origins": [ORIGIN],
             "demand_per_key_minute": 3,
         }
-        _, *opened.spare_keys = await asyncio.gather(opened.start_gateway(config), *(opened.open() for _ in range(32)))
+        _, *opened.spare_keys = await asyncio.gather(opened.start_gateway(config), *(opened.open() for _ in range(36)))
 
         async def both_active():
             return [lease.state for lease in (await open_leases(stack)).values()] == [State.ACTIVE] * 2
@@ -154,6 +156,7 @@ async def test_every_path_answers_and_costs_its_usage(customer):
         MODEL: True,
         "large": False,
         "cold": False,
+        "paused": False,
     }
     assert await customer.spent() == PRICE * sum(r.usage.total_tokens for r in (chat, completion, response, vectors))
 
@@ -296,6 +299,11 @@ async def test_a_pool_without_nodes_falls_back_and_the_reply_says_so(customer):
     await refusal(customer.client.embeddings.create(model="large", input="vectors don't mix"), 503)
 
 
+async def test_a_paused_pool_says_so(customer):
+    error = await refusal(customer.chat("paused"), 503)
+    assert (error.code, error.response.headers["Retry-After"]) == ("pool_paused", "60")
+
+
 async def test_requests_that_are_turned_away_are_reported_up_to_their_keys_cap(shop, customer):
     unfunded, queue = shop.customer(await shop.open(deposit=1)), shop.stack.deployment.pool("cold").queue
     await refusal(unfunded.chat("cold", max_tokens=1000), 402)
@@ -377,6 +385,34 @@ async def test_kill_9_loses_no_charge_and_repeats_none(shop, customer):
     payouts = await events(stack, stack.pool.allocator, "ServicePaid")
     assert sum(sum(payout["amounts"]) for payout in payouts) == collected
     assert {lease for payout in payouts for lease in payout["leases"]} == {1, 2}
+
+
+async def test_sigterm_lets_an_open_stream_finish_and_settles_it(shop, customer):
+    async def is_stopping():
+        return (await refusal(customer.chat("paused"), 503)).code == "shutting_down"
+
+    stream = await customer.chat(stream=True, max_tokens=300, stream_options={"include_usage": True})
+    gateway = shop.stack.children["gateway"].process
+    gateway.terminate()
+    await until(is_stopping)
+    usage = [chunk async for chunk in stream][-1].usage
+    await gateway.wait()
+    assert usage.completion_tokens == 300
+    assert await shop.settled(customer.key) == PRICE * usage.total_tokens
+
+
+async def test_charges_are_settled_at_intervals_and_replies_are_counted(shop, customer):
+    config, (port,) = json.loads((shop.stack.local.folder / "gateway.json").read_text()), free_ports(1)
+    await shop.stack.children["gateway"].stop()
+    await shop.start_gateway(config | {"settle_seconds": 1}, [f"--metrics-port={port}"])
+    cost = PRICE * (await customer.chat()).usage.total_tokens
+    await refusal(customer.chat("gpt"), 404)
+    assert await until(lambda: shop.settled(customer.key)) == await customer.spent() == cost
+    async with aiohttp.request("GET", f"http://127.0.0.1:{port}/metrics") as reply:
+        counts = [
+            line for line in (await reply.text()).splitlines() if line.startswith("tidegate_fast_lane_requests_t")
+        ]
+    assert counts == [f'tidegate_fast_lane_requests_total{{status="{status}"}} 1.0' for status in (200, 404)]
 
 
 async def test_a_request_that_fails_everywhere_costs_nothing_and_blames_no_lease(shop, customer):

@@ -1,10 +1,12 @@
 """The fast lane's OpenAI-compatible paths."""
 
 import asyncio
+import logging
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
+import prometheus_client
 from aiohttp import web
 
 from tidegate.gateway.attempt import Relay
@@ -17,7 +19,15 @@ from tidegate.inference import EMBEDDINGS, MAX_REQUEST_BYTES, PATHS
 from tidegate.scheduling import Lane
 from tidegate.web.serving import ApiError, too_large
 
+log = logging.getLogger(__name__)
+
 UPLOAD_SECONDS = 60
+_REPLIES = prometheus_client.Counter("tidegate_fast_lane_requests", "Requests, by their reply's status.", ["status"])
+
+
+async def count_reply(request: web.Request, response: web.StreamResponse) -> None:
+    if request.method == "POST" and request.path in PATHS:
+        _REPLIES.labels(response.status).inc()
 
 
 class Room:
@@ -28,6 +38,12 @@ class Room:
         self._requests = self._bytes = 0
         self._requests_by_key: Counter[int] = Counter()
         self._bytes_by_key: Counter[int] = Counter()
+        self._left = asyncio.Event()
+
+    async def emptied(self) -> None:
+        while self._requests:
+            self._left.clear()
+            await self._left.wait()
 
     @contextmanager
     def taken(self, channel: int, size: int) -> Iterator[None]:
@@ -40,6 +56,7 @@ class Room:
             yield
         finally:
             self._add(channel, -1, -size)
+            self._left.set()
 
     def _add(self, channel: int, requests: int, size: int) -> None:
         self._requests += requests
@@ -52,6 +69,15 @@ class FastLane:
     def __init__(self, relay: Relay, pools: Mapping[str, ServedPool], config: GatewayConfig, address: str) -> None:
         self._relay, self._pools, self._config, self._address = relay, pools, config, address
         self._room = Room(config.max_open_requests, config.max_open_megabytes * 2**20)
+        self._draining = False
+
+    async def drain(self) -> None:
+        """Turn new requests away, and give the open ones time to finish."""
+        self._draining = True
+        log.info("stopping; open requests have up to %g s", self._config.drain_seconds)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._config.drain_seconds):
+                await self._room.emptied()
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -65,13 +91,11 @@ class FastLane:
 
     async def _infer(self, request: web.Request) -> web.StreamResponse:
         config, account = self._config, await self._account(request)
+        if self._draining:
+            raise ApiError(503, "the gateway is stopping", {"Retry-After": "2"}, code="shutting_down")
         self._relay.channels.require_usable(account)
-        # A body that is chunked or compressed can turn out to have any size.
-        size = None if "Content-Encoding" in request.headers else request.content_length
-        if size and size > MAX_REQUEST_BYTES:
-            raise too_large(MAX_REQUEST_BYTES)
-        with self._room.taken(account.channel, MAX_REQUEST_BYTES if size is None else size):
-            order = Order.read(account, request.path, await _read_body(request), config.default_max_tokens)
+        order, size = await self._read_order(request, account)
+        with self._room.taken(account.channel, size):
             pool = self._pool(order.model)
             if pool.api == "embeddings" and request.path != EMBEDDINGS:
                 raise ApiError(400, f"{pool.model} answers only {EMBEDDINGS}", param="model")
@@ -83,6 +107,15 @@ class FastLane:
                 return await dispatch(self._relay, request, order, pool, wait)
             finally:
                 pool.open_requests -= 1
+
+    async def _read_order(self, request: web.Request, account: Account) -> tuple[Order, int]:
+        """Also returns the body's size. One that is chunked or compressed counts as the largest until it is read."""
+        size = None if "Content-Encoding" in request.headers else request.content_length
+        if size and size > MAX_REQUEST_BYTES:
+            raise too_large(MAX_REQUEST_BYTES)
+        with self._room.taken(account.channel, MAX_REQUEST_BYTES if size is None else size):
+            body = await _read_body(request)
+        return Order.read(account, request.path, body, self._config.default_max_tokens), len(body)
 
     async def _list_models(self, request: web.Request) -> web.Response:
         await self._account(request)

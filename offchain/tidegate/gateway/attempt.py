@@ -100,6 +100,9 @@ class Attempt:
 
     async def _relay_whole(self, answer: aiohttp.ClientResponse) -> web.Response:
         body, inference = await read_limited(answer, MAX_ANSWER_BYTES), self.order.inference
+        if self.relay.channels.must_finish(self.order.account):
+            # Too late to settle, so its owner could otherwise give notice and get the answer for nothing.
+            raise ApiError(401, "the key's channel closed before the answer was ready", code="expired_api_key")
         tally = Tally(inference.prompt_units, self._units - inference.prompt_units)
         tally.read_answer(body, echoes_prompt=bool(inference.body.get("echo")))
         self.relay.ledger.charge(self.order.account, self.route.payee, self._cost(tally))

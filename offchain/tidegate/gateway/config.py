@@ -26,6 +26,8 @@ class GatewayConfig(Section):
     """For a model, the one that answers while it has no node."""
     cors_origins: list[str] = []
     settle_seconds: Duration = Field(default=600, gt=0)
+    drain_seconds: Duration = 30
+    """After SIGTERM or Ctrl-C, how long open requests get to finish."""
     demand_per_key_minute: int = Field(default=600, ge=1)
     """The most requests of one key that count towards a pool's size in a minute."""
     max_open_requests: int = Field(default=4096, ge=2)

@@ -14,7 +14,7 @@ from tidegate.chain.enums import Role
 from tidegate.chain.sender import Sender
 from tidegate.chain.view import PoolView
 from tidegate.errors import TidegateError
-from tidegate.gateway.api import FastLane
+from tidegate.gateway.api import FastLane, count_reply
 from tidegate.gateway.attempt import Relay
 from tidegate.gateway.channels import Channels
 from tidegate.gateway.config import GatewayConfig
@@ -26,7 +26,7 @@ from tidegate.gateway.pools import ServedPool
 from tidegate.gateway.settlement import Settlement
 from tidegate.gateway.store import PayloadStore
 from tidegate.payloads.remote import MAX_TRANSFER_BYTES
-from tidegate.retrying import repeat
+from tidegate.retrying import in_background, repeat
 from tidegate.web.outbound import KeeperCaller, UrlPolicy
 from tidegate.web.serving import allow_origins, create_app, listening
 from tidegate.web.tokens import TokenIssuer, gateway_audience
@@ -61,7 +61,9 @@ async def run_gateway(sender: Sender, deployment: Deployment, config: GatewayCon
         app, relay = create_app(MAX_TRANSFER_BYTES), Relay(keepers, ledger, channels, config.silence_seconds)
         for view in views:
             app.add_routes(PayloadRoutes(view, store, audiences, config.answer_seconds).routes())
-        app.add_routes(FastLane(relay, pools, config, sender.address).routes())
+        fast_lane = FastLane(relay, pools, config, sender.address)
+        app.add_routes(fast_lane.routes())
+        app.on_response_prepare.append(count_reply)
         if config.cors_origins:
             allow_origins(app, config.cors_origins)
 
@@ -76,11 +78,15 @@ async def run_gateway(sender: Sender, deployment: Deployment, config: GatewayCon
         stack.push_async_callback(_settle_before_leaving, settlement)
         await stack.enter_async_context(listening(app, config.host, config.port))
         log.info("serving on %s:%d", config.host, config.port)
-        loops = await stack.enter_async_context(asyncio.TaskGroup())
-        loops.create_task(repeat("reading the chain", follow, poll_seconds))
-        loops.create_task(repeat("settling", settlement.step, poll_seconds))
-        for pool in pools.values():
-            loops.create_task(repeat("reporting demand", partial(pool.report_demand, sender), poll_seconds))
+        async with in_background(
+            repeat("reading the chain", follow, poll_seconds),
+            repeat("settling", settlement.step, poll_seconds),
+            *(repeat("reporting demand", partial(pool.report_demand, sender), poll_seconds) for pool in pools.values()),
+        ):
+            try:
+                await asyncio.Event().wait()
+            finally:
+                await fast_lane.drain()
 
 
 def _link_fallbacks(pools: dict[str, ServedPool], fallbacks: dict[str, str]) -> None:

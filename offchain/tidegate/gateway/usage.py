@@ -55,9 +55,13 @@ class StreamTally(Tally):
 
     def __init__(self, prompt_units: int, answer_units: int, show_usage: bool) -> None:
         super().__init__(prompt_units, answer_units)
-        self.ended = False
+        self.ended = self._failed = False
         self._show_usage = show_usage
         self._pending = b""
+
+    def units(self) -> int:
+        """A stream that fails before any output is free, even if the node has counted its prompt."""
+        return super().units() if self._most or (self.ended and not self._failed) else 0
 
     def feed(self, piece: bytes) -> bytes:
         """Returns the whole events to pass on."""
@@ -95,9 +99,9 @@ class StreamTally(Tally):
         elif type(delta := chunk.get("delta")) is str:
             self._count_piece(len(delta.encode()))
         elif chunk.get("error") or chunk.get("type") == "error":
-            self.ended = True
+            self.ended = self._failed = True
         elif str(chunk.get("type")) in _LAST_EVENTS and type(chunk.get("response")) is dict:
-            self.ended, chunk = True, chunk["response"]
+            self.ended, self._failed, chunk = True, chunk["type"] == "response.failed", chunk["response"]
         if type(usage := chunk.get("usage")) is dict:
             self._usage = usage
             return self._show_usage or choices != []
@@ -119,9 +123,17 @@ def _parse(data: bytes) -> dict[str, Any]:
 def _output_bytes(choice: Any) -> int:
     # Nearly every event is plain chat text, which is worth a short cut.
     delta = choice.get("delta") if type(choice) is dict else None
-    if type(delta) is dict and len(delta) == 1 and type(content := delta.get("content")) is str:
+    if type(delta) is dict and len(delta) == 1 and type(content := delta.get("content")) is str and content:
         return len(content.encode())
-    return sum(len(text.encode()) for _, text in _texts(choice))
+    return sum(len(text.encode()) for _, text in _texts(choice)) or int(_shows_a_token(choice))
+
+
+def _shows_a_token(choice: Any) -> bool:
+    """A server holds back text that may begin a stop string, but can still give its tokens in these fields."""
+    if type(choice) is not dict:
+        return False
+    logprobs = choice.get("logprobs")
+    return bool(choice.get("token_ids") or (type(logprobs) is dict and any(logprobs.values())))
 
 
 def _texts(value: object) -> Iterator[tuple[str, str]]:

@@ -105,3 +105,32 @@ def test_a_stream_that_never_ends_is_stopped():
     assert endless.units() == PROMPT + 4
     with pytest.raises(BadReply, match="larger than"):
         StreamTally(PROMPT, 4, False).feed(b"x" * (MAX_EVENT_BYTES + 1))
+
+
+@pytest.mark.parametrize(
+    ("fields", "units"),
+    [
+        ({"logprobs": {"content": [{"token": "one"}]}}, PROMPT + 3),
+        ({"token_ids": [7]}, PROMPT + 3),
+        ({"logprobs": {"content": []}, "token_ids": None}, 0),
+    ],
+)
+def test_tokens_that_arrive_without_their_text_are_not_free(fields, units):
+    tally = StreamTally(PROMPT, LIMIT, False)
+    tally.feed(event(choices=[{"delta": {"content": ""}, **fields}]) * 3)
+    assert tally.units() == units
+
+
+@pytest.mark.parametrize(
+    ("ending", "units"),
+    [
+        (b"", 0),
+        (event(error={"message": "out of memory"}), 0),
+        (event(type="response.failed", response={"usage": {"input_tokens": 7}}), 0),
+        (b"data: [DONE]\n\n", 7),
+    ],
+)
+def test_a_stream_without_output_costs_its_prompt_only_if_it_ends_well(ending, units):
+    tally = StreamTally(PROMPT, LIMIT, False)
+    tally.feed(event(choices=[], usage=usage(7, 0)) + ending)
+    assert tally.units() == units
