@@ -19,11 +19,11 @@ from tidegate.device.nodes import DeviceNodes
 from tidegate.drivers import CannotDeliver, NodeTag
 from tidegate.drivers.api import Reply
 from tidegate.drivers.device_messages import Challenge, NodeEntry, NodeList, Order, Proof, Renewal, device_audience
-from tidegate.drivers.relay import MAX_BODY_BYTES, NODE_ROUTE, forward, node_session
+from tidegate.drivers.relay import MAX_BODY_BYTES, NODE_ROUTE, forward
 from tidegate.errors import TidegateError
 from tidegate.files import describe_faults
 from tidegate.retrying import repeat
-from tidegate.web.outbound import UrlPolicy
+from tidegate.web.outbound import UrlPolicy, guarded_session
 from tidegate.web.serving import ApiError, create_app, listening
 from tidegate.web.tokens import authenticate
 
@@ -98,7 +98,7 @@ async def serving(config: AgentConfig, key: str) -> AsyncIterator[Agent]:
     """On the way out it stops its nodes, which nothing else could reach or end."""
     tls = _server_context(config.tls) if config.tls else None
     nodes = DeviceNodes(config)
-    async with node_session(UrlPolicy(allow_http=True, allow_private=True)) as session:
+    async with guarded_session(UrlPolicy(allow_http=True, allow_private=True)) as session:
         agent = Agent(config, key, nodes, session)
         async with listening(agent.app, config.host, config.port, tls):
             sweeping = asyncio.create_task(repeat("ending expired nodes", nodes.stop_expired, SWEEP_SECONDS))

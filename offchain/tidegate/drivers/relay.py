@@ -7,28 +7,16 @@ import aiohttp
 from aiohttp import web
 from pydantic_core import to_json
 
-from tidegate.drivers.api import CONNECT_SECONDS
 from tidegate.drivers.protocol import NodeTag
 from tidegate.drivers.streams import BrokenStream, as_streaming, assemble
 from tidegate.inference import EMBEDDINGS, MAX_ANSWER_BYTES, MAX_REQUEST_BYTES, PATHS, BadRequest, parse_object
-from tidegate.web.outbound import GuardedResolver, ReplyTooLarge, UnsafeUrl, UrlPolicy, read_limited
+from tidegate.web.outbound import ReplyTooLarge, UnsafeUrl, UrlPolicy, guarded_session, read_limited
 from tidegate.web.serving import ApiError, create_app, hang_up, listening
 
 MAX_BODY_BYTES = 2 * MAX_REQUEST_BYTES
 NODE_ROUTE = "/{node}{path:" + "|".join((*PATHS, "/v1/models")) + "}"
 # Each token of a stream comes in an envelope many times its size.
 _MAX_STREAM_BYTES = 4 * MAX_ANSWER_BYTES
-
-
-def node_session(policy: UrlPolicy) -> aiohttp.ClientSession:
-    """Its callers set the time limits, by hanging up."""
-    return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, resolver=GuardedResolver(policy)),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
-        auto_decompress=False,
-        skip_auto_headers=["Accept-Encoding"],
-    )
 
 
 async def forward(
@@ -86,7 +74,7 @@ class Relay:
     async def open(self) -> None:
         if self._port:
             return
-        session = await self._exits.enter_async_context(node_session(self._policy))
+        session = await self._exits.enter_async_context(guarded_session(self._policy))
 
         async def handle(request: web.Request) -> web.StreamResponse:
             if root := self._roots.get(request.match_info["node"]):

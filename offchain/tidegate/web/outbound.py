@@ -80,18 +80,23 @@ class GuardedResolver(aiohttp.ThreadedResolver):
         return results
 
 
+def guarded_session(policy: UrlPolicy) -> aiohttp.ClientSession:
+    """Its callers set the time limits, and check each URL with the same policy first."""
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, resolver=GuardedResolver(policy)),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(sock_connect=10),
+        auto_decompress=False,
+        skip_auto_headers=["Accept-Encoding"],
+    )
+
+
 class KeeperCaller:
     """How a monitor or a gateway reaches the node behind a lease."""
 
     def __init__(self, deployment: Deployment, tokens: TokenIssuer, policy: UrlPolicy) -> None:
         self._deployment, self._tokens, self._policy = deployment, tokens, policy
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, resolver=GuardedResolver(policy)),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(sock_connect=10),
-            auto_decompress=False,
-            skip_auto_headers=["Accept-Encoding"],
-        )
+        self._session = guarded_session(policy)
 
     @asynccontextmanager
     async def post(
