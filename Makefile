@@ -6,7 +6,7 @@ export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
 export TIDEGATE_LLAMA_SERVER ?= llama-server
 export TIDEGATE_REAL_MODEL ?= $(CURDIR)/.build/model/smollm2.gguf
 
-.PHONY: setup demo test test-browser test-install test-platforms test-real-model bench-scaling chaos chaos-short bench bench-load lint format artifacts lock
+.PHONY: setup demo test test-browser test-docs test-install test-platforms test-real-model bench-scaling chaos chaos-short bench bench-load lint format artifacts lock
 
 setup: .venv/ready
 
@@ -18,6 +18,9 @@ test: setup
 
 test-browser: setup
 	pytest -p no:ape_test -m browser tests/e2e
+
+test-docs: setup
+	pytest -p no:ape_test -m docs tests/docs
 
 test-install: setup
 	pytest -p no:ape_test -m install tests/e2e
