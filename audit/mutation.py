@@ -21,9 +21,13 @@ from tests.harness.compiler import ROOT
 TARGET = 0.95
 EXPLANATIONS = Path(__file__).with_name("mutation_survivors.toml")
 RESULT = Path(__file__).with_name("mutation_result.json")
-TESTS = ROOT / "tests" / "contracts"
-# These need anvil, where the switched build is too large, or test something other than the bytecode.
-LEFT_OUT = ("test_build.py", "test_economics.py", "test_harness.py", "test_mutation_tool.py", "test_with_ape.py")
+# The examples that deploy on pyrevm. The switched build is too large for anvil.
+TESTS = [
+    str(path)
+    for path in sorted(ROOT.glob("tests/contracts/test_*.py"))
+    if "from tests.contracts.support import" in path.read_text("utf-8")
+]
+OPTIONS = ["-qq", "--capture=no", "-p", "no:ape_test", "-p", "no:cacheprovider"]
 
 
 def problems(killers: dict[str, str | None], explained: set[str]) -> list[str]:
@@ -51,19 +55,7 @@ def summary(killers: dict[str, str | None]) -> dict[str, object]:
 def main(only: str) -> None:
     compiled = build()
     runner = Runner(compiled, only)
-    options = [
-        "-qq",
-        "--capture=no",
-        "-p",
-        "no:ape_test",
-        "-p",
-        "no:cacheprovider",
-        "-p",
-        "no:asyncio",
-        "-W",
-        "ignore",
-    ]
-    if pytest.main([str(TESTS), *options, *(f"--ignore={TESTS / name}" for name in LEFT_OUT)], plugins=[runner]):
+    if pytest.main([*TESTS, *OPTIONS], plugins=[runner]):
         sys.exit("the run did not finish")
     if not runner.killers:
         sys.exit(f"no mutant's name holds {only!r}")

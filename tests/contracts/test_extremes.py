@@ -51,12 +51,26 @@ def test_a_lease(world, slots):
     expected |= {"strikes": 0, "attested_at": world.now}
     assert world.lease(lease)._asdict() == expected
 
-    world.skip(200)
+    world.skip(600)
+    assert not world.read(world.allocator.standing(lease)).live
     world.rebalance()
     earned = 30 + DAY - 1
     expected |= {"state": State.RELEASED, "reserved_seconds": earned, "paid_seconds": earned}
     assert world.lease(lease)._asdict() == expected
     assert owed(world, world.allocator) == DEAREST * earned // HOUR
+
+
+def test_a_lease_drains_when_its_reserved_seconds_would_outgrow_their_field():
+    term, most = 4 * HOUR, 2**29 - 1
+    world = deploy(leasing={"term_seconds": term})
+    lease = world.active_lease(price=1)
+    attest, last = world.allocator.attest([lease], []), world.now + most - term
+    while world.now < last:
+        world.skip(min(term, last - world.now))
+        world.send(attest, world.monitor)
+    assert (world.state(lease), world.lease(lease).reserved_seconds) == (State.ACTIVE, most)
+    world.skip(1)
+    world.send(attest, world.monitor).one("LeaseDraining")
 
 
 def test_a_request_through_ten_retries(world):
@@ -75,7 +89,7 @@ def test_a_request_through_ten_retries(world):
         )
     world.claim(lease)
     lapse(world, [request]).one("Refunded")
-    assert world.ticket(request)[1].lease == 0
+    assert world.ticket(request)[1]._replace(expiry=0) == (request, 0, 0, 11, 0)
 
 
 def test_a_job_at_the_highest_prices(world):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.contracts.support import HOUR, MINUTE, USD, deploy, owed, release, shrink_to
+from tests.contracts.support import HOUR, MINUTE, USD, deploy, keep_alive, owed, release, shrink_to
 from tidegate.chain.enums import Cause, Level, Reason, Signal, State
 
 
@@ -117,6 +117,30 @@ def test_each_call_makes_a_bounded_number_of_changes(world):
         assert [world.rebalance().value for _ in range(4)] == [3, 3, 1, 0]
 
 
+def test_cancelling_and_draining_share_that_bound(world):
+    world.active_leases(4)
+    world.starting_leases(2)
+    world.configure("leasing", max_changes=3)
+    assert (shrink_to(world, 0).value, world.fleet()[:3]) == (3, (0, 3, 1))
+
+
+@pytest.mark.parametrize("state", ["starting", "active", "draining"])
+def test_rebalancing_a_quiet_fleet_costs_no_more_when_it_is_large(state):
+    def quiet_cost(count):
+        world = deploy(leasing={"max_changes": 32})
+        leases = world.starting_leases(count, price="$0.1")
+        if state != "starting":
+            world.attest(leases)
+            keep_alive(world, 11 * MINUTE)
+        if state == "draining":
+            shrink_to(world, 0)
+        world.rebalance()
+        world.skip(1)
+        return world.rebalance().gas_used
+
+    assert quiet_cost(32) < 1.1 * quiet_cost(1)
+
+
 def test_starting_nodes_go_before_running_ones_then_the_dearest_and_newest(world):
     middle, dear, cheap, newer_middle = (world.active_lease(price=price) for price in ("$2", "$3", "$1", "$2"))
     starting_dear, starting_cheap = (world.starting_leases(1, price=price)[0] for price in ("$0.2", "$0.1"))
@@ -169,6 +193,15 @@ def test_rebalance_finds_each_overdue_lease_at_the_second_that_it_falls_due(worl
         assert world.rebalance().value == 0
         world.skip(1)
         world.rebalance().check("LeaseEnded", lease=lease)
+
+
+def test_a_draining_lease_that_expires_first_is_ended_then(world):
+    world.active_lease()
+    world.rebalance()
+    world.skip(590)
+    shrink_to(world, 0)
+    world.skip(11)
+    world.rebalance().check("LeaseEnded", reason=Reason.EXPIRED)
 
 
 def test_a_shorter_drain_time_applies_to_leases_that_are_draining(world):

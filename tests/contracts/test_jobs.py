@@ -90,9 +90,10 @@ def test_a_chunk_is_delivered_once_and_for_no_more_inputs_than_it_has(world, lea
     world.submit_job(3)
     chunks = world.claim(lease)
     world.deliver(lease, chunks, served=4).one("DeliverySkipped")
-    world.deliver(lease, chunks, served=3).one("Ended")
+    world.deliver(lease, chunks, served=3, output=b"\xff" * 32).one("Ended")
     world.deliver(lease, chunks, served=3).one("DeliverySkipped")
-    assert not world.ticket(chunks[0])[0].open
+    request, claim = world.ticket(chunks[0])
+    assert (request.open, any(claim)) == (False, False)
     assert world.read(world.queue.get_holding(lease)).batch == 0
 
 

@@ -52,6 +52,7 @@ def test_a_flood_of_batch_leaves_the_reserved_slots_free(world, lease):
     assert lanes(world.claim(lease)) == "ii"
     holding = world.read(world.queue.get_holding(lease))
     assert (holding.provider, holding.interactive, holding.batch) == (world.provider, 2, 14)
+    assert world.read(world.queue.held_claims(lease)) == 16
 
 
 def test_interactive_claims_count_against_the_room_for_batch(world, lease):

@@ -47,10 +47,10 @@ def test_a_fleet_that_is_over_full_by_a_millionth_is_at_the_high_level(world):
     assert decide(world, nodes=1).level == Level.HIGH
 
 
-@pytest.mark.parametrize(("requests", "target"), [(800_000, 8), (800_001, 9)])
-def test_below_the_upper_threshold_a_fleet_falls_to_the_need_without_headroom(world, requests, target):
-    world.configure("scaling", requests_per_node_hour=2_000_000, up_above=16_100_000)
-    world.report_demand(requests)
+@pytest.mark.parametrize(("units", "target"), [(1_000_000, 1), (1_000_001, 2)])
+def test_below_the_upper_threshold_a_fleet_falls_to_the_need_without_headroom(world, units, target):
+    world.configure("scaling", units_per_node_hour=20_000_000, up_above=50)
+    world.report_demand(1, units)
     assert decide(world, nodes=16).target == target
 
 

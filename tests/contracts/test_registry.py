@@ -199,7 +199,7 @@ class TestRanking:
         assert ranked(world) == [other]
         for nodes in (1, 0):
             shrink_to(world, nodes)
-            assert ranked(world) == [1, other]
+            assert (ranked(world), world.read(world.registry.get_offer(1)).leases) == ([1, other], nodes)
 
     def test_changing_a_full_offer_leaves_its_old_neighbours_alone(self, world):
         world.offer(price="$2")
@@ -257,11 +257,12 @@ class TestCoolDown:
         world.configure("scaling", min_nodes=1)
         assert self.fail_once(world) == 600
 
-        leases = world.settle_fleet()
-        world.attest(leases)
-        world.skip(DAY)
-        release(world, leases)
-        assert self.fail_once(world) == 300
+        for _ in range(2):
+            leases = world.settle_fleet()
+            world.attest(leases)
+            world.skip(DAY)
+            release(world, leases)
+            assert self.fail_once(world) == 300
 
     def test_leases_that_fail_in_one_outage_count_once(self, world):
         update(world, 1, capacity=10)
@@ -270,6 +271,16 @@ class TestCoolDown:
         world.settle_fleet()
         world.skip(DAY)
         world.rebalance().check("OfferCooling", until=world.now + 300)
+
+    def test_an_outage_lasts_as_long_as_the_cool_down(self, world):
+        update(world, 1, capacity=3)
+        world.stake(world.provider, 2 * STAKE)
+        world.configure("scaling", min_nodes=3)
+        coolings = []
+        for lease, wait in zip(world.settle_fleet(), (0, 299, 1), strict=True):
+            world.skip(wait)
+            coolings.append(len(world.send(world.allocator.decline(lease), world.provider).named("OfferCooling")))
+        assert coolings == [1, 0, 1]
 
     def test_changing_the_offer_does_not_end_it(self, world):
         world.send(world.allocator.decline(*world.settle_fleet()), world.provider)

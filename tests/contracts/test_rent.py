@@ -75,6 +75,13 @@ class TestRent:
             collect(world, lease)
         assert owed(world, world.allocator) == 10
 
+    def test_an_ended_lease_is_not_paid_again(self, world):
+        lease = world.active_lease(price=PRICE)
+        keep_alive(world, 100)
+        drain_and_release(world, lease)
+        collect(world, lease)
+        assert seconds_paid(world) == 100
+
     def test_it_stops_at_the_expiry(self, world):
         lease = world.active_lease(price=PRICE)
         world.skip(DAY)
@@ -201,8 +208,7 @@ class TestBudget:
     def test_unearned_rent_that_came_from_fees_goes_back_to_fees(self):
         world = deploy(funds=0)
         earn_fees(world, OPENING_RENT + 5)
-        world.starting_leases(1, price=PRICE)
-        shrink_to(world, 0)
+        drain_and_release(world, world.active_lease(price=PRICE))
         assert (purse(world).deposit, purse(world).fees) == (0, OPENING_RENT + 5)
 
     def test_so_does_a_renewal_that_came_from_fees(self):

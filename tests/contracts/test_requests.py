@@ -177,6 +177,7 @@ class TestDelivering:
             pytest.param(0, Outcome.DELIVERED, 1, id="id zero"),
             pytest.param(3, Outcome.DELIVERED, 1, id="unclaimed"),
             pytest.param(1 + RING, Outcome.DELIVERED, 1, id="not yet submitted"),
+            pytest.param(2**256 - RING + 1, Outcome.DELIVERED, 1, id="wraps round to a held one"),
             pytest.param(1 + 2**80, Outcome.DELIVERED, 1, id="too wide"),
             pytest.param(1, Outcome.DELIVERED, 0, id="delivered, none served"),
             pytest.param(1, Outcome.DELIVERED, 2, id="too many served"),
@@ -217,6 +218,11 @@ class TestDeadlines:
         assert backlog(world).waiting == 12 - dead
         assert world.claim(world.active_lease()) == list(range(dead + 1, 13))
         assert world.expire(range(1, 13)).value == dead
+
+    def test_an_id_that_wraps_round_to_a_dead_request_refunds_nothing(self, world):
+        request = world.submit()
+        world.skip(LIFETIME + 1)
+        assert world.expire([2**256 - RING + request]).value == 0
 
     def test_deadlines_never_decrease_when_the_lifetime_is_shortened(self, world):
         first = world.submit()
@@ -282,6 +288,7 @@ class TestRing:
         assert (len(first), first + world.claim(lease)) == (256, live)
         assert ended(world.deliver(lease, live, served=1)) == live
         assert ended(world.expire(dead + live)) == dead
+        assert world.expire(dead + live).value == 0
         assert owed(world, world.queue, world.client) == len(dead) * REFUND
 
 

@@ -107,6 +107,13 @@ def test_a_retry_goes_before_batch_work(world, lease):
     assert world.claim(lease) == [request, chunk(job, 0)]
 
 
+def test_a_claim_goes_on_to_the_lane_once_the_last_retry_proves_dead(world, lease):
+    world.submit()
+    lapse(world, world.claim(lease))
+    keep_alive(world, HOUR)
+    assert [world.submit()] == world.claim(lease)
+
+
 def test_retries_count_as_backlog_until_they_are_claimed(world, lease):
     submit_many(world, 3)
     world.submit_job(2 * 64, units=1)
