@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 
 from tidegate.chain.deployment import Deployment, Pool
 from tidegate.chain.enums import Role
+from tidegate.chain.market import offers_of
 from tidegate.chain.operations import (
     add_stake,
     change_offer,
@@ -16,7 +17,6 @@ from tidegate.chain.operations import (
     list_offer,
     may_list,
     missing_stake,
-    offers_of,
     require_acceptable,
 )
 from tidegate.chain.sender import Sender

@@ -11,6 +11,7 @@ from eth_utils.crypto import keccak
 
 from tidegate.chain.abi import Call, Contract, Reverted, artifact
 from tidegate.chain.deployment import Deployment, write_whole
+from tidegate.chain.fees import market_fees
 from tidegate.chain.governance import role_holders
 from tidegate.chain.plan import Plan, created_address, plan_deployment, plan_more_pools, planned_holders
 from tidegate.chain.rehearsal import rehearse_creations
@@ -98,6 +99,13 @@ class Rollout:
             self.sender.chain, self.sender.address, self.start.nonce + self.done, creations
         )
         return (gas, False) if measured is None else (measured + gas[len(measured) :], True)
+
+    async def gas_price(self) -> int:
+        """What the sender would pay now, which can be far from the endpoint's `eth_gasPrice`."""
+        fees, base_fee = await market_fees(self.sender.chain), (await self.sender.chain.block()).base_fee or 0
+        if "gasPrice" in fees:
+            return fees["gasPrice"]
+        return min(fees["maxFeePerGas"], base_fee + fees["maxPriorityFeePerGas"])
 
     async def send(self, report: Report, journal: Path | None = None) -> Deployment:
         sender, chain = self.sender, self.sender.chain

@@ -8,10 +8,11 @@ from typing import Any
 from eth_abi.exceptions import DecodingError
 
 from tidegate.chain.abi import Call
+from tidegate.chain.archive import every_event
 from tidegate.chain.deployment import Deployment
 from tidegate.chain.enums import Role
 from tidegate.chain.rehearsal import rehearse
-from tidegate.chain.rpc import Chain, Topics
+from tidegate.chain.rpc import Chain
 from tidegate.errors import TidegateError
 
 _ALLOW_ALL = "0x600160005260406000f3"
@@ -79,10 +80,10 @@ async def present(chain: Chain) -> int:
 async def role_holders(chain: Chain, deployment: Deployment) -> dict[Role, dict[str, int]]:
     """For each role, its holders and the delay on their calls."""
     authority, holders = deployment.authority, {role: dict[str, int]() for role in Role}
-    topics: Topics = [authority.artifact.topic("RoleGranted"), [role.to_bytes(32) for role in Role]]
-    for granted in await chain.events(authority, topics, deployment.first_block, (await chain.block()).number):
+    for granted in await every_event(chain, deployment, authority, "RoleGranted"):
         is_member, delay = await chain.read(authority.has_role(granted["role_id"], granted["account"]))
-        if is_member:
+        # An admin can invent other roles, but they allow nothing until it also binds functions to them.
+        if is_member and granted["role_id"] in holders:
             holders[Role(granted["role_id"])][granted["account"]] = delay
     return holders
 
@@ -90,8 +91,7 @@ async def role_holders(chain: Chain, deployment: Deployment) -> dict[Role, dict[
 async def pending_operations(chain: Chain, deployment: Deployment) -> list[Operation]:
     """Oldest first."""
     authority, found = deployment.authority, dict[bytes, Operation]()
-    topics = [authority.artifact.topic("OperationScheduled")]
-    for event in await chain.events(authority, topics, deployment.first_block, (await chain.block()).number):
+    for event in await every_event(chain, deployment, authority, "OperationScheduled"):
         found.pop(event["operation_id"], None)
         if ready_at := await chain.read(authority.get_schedule(event["operation_id"])):
             call, description = _describe(deployment, Call(event["target"], event["data"], "call"))

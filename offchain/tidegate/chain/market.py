@@ -1,4 +1,4 @@
-"""Offers, leases and earnings, read from the contracts' state so that a deployment's age makes nothing slower."""
+"""Offers, leases and earnings, read in ways that a deployment's age makes no slower."""
 
 import asyncio
 from collections.abc import Callable, Iterable
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tidegate.chain.abi import Call
+from tidegate.chain.archive import all_at_once
 from tidegate.chain.deployment import Deployment, Pool
 from tidegate.chain.enums import State
 from tidegate.chain.rpc import Chain
@@ -30,15 +31,32 @@ async def open_leases(chain: Chain, pool: Pool) -> dict[int, Any]:
     return dict(zip(opened.ids, opened.leases, strict=True))
 
 
-async def pool_offers(chain: Chain, deployment: Deployment, pool: Pool) -> dict[int, Any]:
+async def offer_numbers(chain: Chain, deployment: Deployment, pool: Pool) -> list[int]:
     """Those with room, best first, and then those that are full, or withdrawn with leases still open."""
     ranked = await chain.read(deployment.registry.ranked_offers(pool.allocator_address))
     leased = sorted(lease.offer for lease in (await open_leases(chain, pool)).values())
-    return await read_each(chain, deployment.registry.get_offer, [*ranked, *leased])
+    return list(dict.fromkeys([*ranked, *leased]))
+
+
+async def offers_of(chain: Chain, deployment: Deployment, provider: str) -> dict[int, Any]:
+    """The provider's offers that are listed or still have a lease, in every pool."""
+    registry = deployment.registry
+    standing = await chain.read(registry.get_provider(provider))
+    if not (standing.offers or standing.leases):
+        return {}
+    topics = (registry.artifact.topic("OfferSet"), None, bytes.fromhex(provider[2:]).rjust(32, b"\0"))
+    listed = await all_at_once(chain, deployment, registry, *topics) or []
+    offers = await read_each(chain, registry.get_offer, (event["offer"] for event in listed))
+    counts = sum(bool(offer.capacity) for offer in offers.values()), sum(offer.leases for offer in offers.values())
+    if counts != (standing.offers, standing.leases):
+        for pool in deployment.pools:
+            offers |= await read_each(chain, registry.get_offer, await offer_numbers(chain, deployment, pool))
+    return {n: offer for n, offer in offers.items() if offer.provider == provider and (offer.capacity or offer.leases)}
 
 
 @dataclass(frozen=True)
 class Earnings:
+    pool: Pool
     leases: list[int]
     """The provider's open ones."""
     accrued: int
@@ -48,17 +66,17 @@ class Earnings:
     in_queue: int
     """Shares of fees on chain, together with whatever the same address prepaid as a client."""
 
-    @property
-    def total(self) -> int:
-        return self.accrued + self.in_allocator + self.in_queue
 
+async def earnings(chain: Chain, deployment: Deployment, provider: str) -> list[Earnings]:
+    """For each pool."""
+    offers = await offers_of(chain, deployment, provider)
 
-async def earnings(chain: Chain, deployment: Deployment, pool: Pool, provider: str) -> Earnings:
-    leases = await open_leases(chain, pool)
-    owners = await read_each(chain, deployment.registry.provider_of, (lease.offer for lease in leases.values()))
-    own = {number: lease for number, lease in leases.items() if owners[lease.offer] == provider}
-    balances = [await chain.read(contract.balance_of(provider)) for contract in (pool.allocator, pool.queue)]
-    return Earnings(list(own), sum(map(_accrued, own.values())), *balances)
+    async def of(pool: Pool) -> Earnings:
+        own = {number: lease for number, lease in (await open_leases(chain, pool)).items() if lease.offer in offers}
+        balances = [await chain.read(contract.balance_of(provider)) for contract in (pool.allocator, pool.queue)]
+        return Earnings(pool, list(own), sum(map(_accrued, own.values())), *balances)
+
+    return await asyncio.gather(*map(of, deployment.pools))
 
 
 def _accrued(lease: Any) -> int:
@@ -92,6 +110,7 @@ class History:
 async def recent_history(chain: Chain, pool: Pool) -> History:
     """The last week, or less if the pool is younger or has had more than `HISTORY_LEASES` since."""
     last, now = (await chain.read(pool.allocator.signal()))[1].last_lease, (await chain.block()).timestamp
-    newest = await read_each(chain, pool.allocator.get_lease, range(max(1, last - HISTORY_LEASES + 1), last + 1))
-    start = max(now - HISTORY_SECONDS, min((lease.opened_at for lease in newest.values()), default=now))
-    return History(start, now, list((newest | await open_leases(chain, pool)).values()))
+    leases, newest = await open_leases(chain, pool), range(max(1, last - HISTORY_LEASES + 1), last + 1)
+    leases |= await read_each(chain, pool.allocator.get_lease, (number for number in newest if number not in leases))
+    start = max(now - HISTORY_SECONDS, leases[newest[0]].opened_at if newest else now)
+    return History(start, now, list(leases.values()))

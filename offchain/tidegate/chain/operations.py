@@ -5,7 +5,7 @@ from typing import Any
 
 from tidegate.chain.abi import Contract, Reverted
 from tidegate.chain.deployment import Deployment, Pool
-from tidegate.chain.market import pool_offers
+from tidegate.chain.market import offers_of
 from tidegate.chain.rpc import Chain
 from tidegate.chain.sender import Sender
 from tidegate.errors import TidegateError
@@ -56,15 +56,6 @@ async def require_acceptable(chain: Chain, deployment: Deployment, pool: Pool, l
         raise TidegateError(f"the pool leases only nodes with at least {reserved + 1} slots; offer more")
     if listing["min_seconds"] > leasing.max_min_seconds:
         raise TidegateError(f"the pool accepts a minimum term of at most {leasing.max_min_seconds} s; shorten it")
-
-
-async def offers_of(chain: Chain, deployment: Deployment, provider: str) -> dict[int, Any]:
-    """The provider's offers that are listed or still have a lease, in every pool."""
-    standing = await chain.read(deployment.registry.get_provider(provider))
-    if not (standing.offers or standing.leases):
-        return {}
-    pools = [await pool_offers(chain, deployment, pool) for pool in deployment.pools]
-    return {number: offer for offers in pools for number, offer in offers.items() if offer.provider == provider}
 
 
 async def change_offer(sender: Sender, deployment: Deployment, number: int, listing: Mapping[str, Any]) -> None:

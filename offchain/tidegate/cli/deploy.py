@@ -125,7 +125,7 @@ async def _show_plan(rollout: "Rollout") -> str | None:
         coin = (
             Currency() if chain.profile.coin == "ETH" else Currency(symbol=chain.profile.coin or "coin", dollars=None)
         )
-    price = int(await chain.request("eth_gasPrice"), 16)
+    price = await rollout.gas_price()
     cost, balance = sum(gas) * price, await chain.balance(deployer)
     click.echo(f"Cost: {sum(gas):,} gas at {price / 1e9:g} gwei is {format_money(cost, coin)}, plus any L1 data fee.")
     if gas and not rehearsed:

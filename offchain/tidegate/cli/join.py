@@ -9,7 +9,7 @@ from tidegate.cli.session import Session, address_option, json_option, model_opt
 
 
 @click.command()
-@click.option("--price", help="What you would ask per node and hour.  [default: just under the cheapest offer]")
+@click.option("--price", help="What you would ask per node and hour.  [default: just under the price to beat]")
 @click.option("--slots", type=click.IntRange(1, 1024), help="Of your node.  [default: the pool's standard]")
 @click.option("--nodes", type=click.IntRange(1, 1024), default=1, show_default=True)
 @address_option
@@ -26,10 +26,9 @@ async def join(
     model: str | None,
 ) -> None:
     """Show a pool's model, stake and approval, and what your nodes would have earned. Sends nothing."""
-    from tidegate.chain.enums import Cause, Role
-    from tidegate.chain.governance import role_holders
+    from tidegate.chain.enums import Cause, State
     from tidegate.chain.live_settings import read_pool
-    from tidegate.chain.market import pool_offers, recent_history
+    from tidegate.chain.market import recent_history
     from tidegate.chain.operations import may_list, require_acceptable
 
     chain, deployment, pool = session.chain, session.deployment, session.deployment.pool(model)
@@ -37,12 +36,16 @@ async def join(
         address = session.whose(address)
     live, registry = await read_pool(chain, pool), await chain.read(deployment.registry.get_settings())
     slots, most = slots or live["scaling"]["node_slots"], live["leasing"]["max_price_per_hour"]
-    offers = [offer for offer in (await pool_offers(chain, deployment, pool)).values() if offer.capacity]
-    cheapest = min((offer.price_per_hour * slots // offer.slots for offer in offers), default=None)
+    history = await recent_history(chain, pool)
+    # A full offer is not ranked, but its leases tell its price.
+    rivals = [lease for lease in history.leases if lease.state < State.RELEASED]
+    for best in (await chain.read(deployment.registry.ranked_offers(pool.allocator_address)))[:1]:
+        rivals.append(await chain.read(deployment.registry.get_offer(best)))
+    cheapest = min((rival.price_per_hour * slots // rival.slots for rival in rivals), default=None)
     asked = deployment.currency.parse(price) if price else min(most, cheapest * 99 // 100 if cheapest else most)
     await require_acceptable(chain, deployment, pool, {"price_per_hour": asked, "slots": slots, "min_seconds": 0})
 
-    history, (decision, _) = await recent_history(chain, pool), await chain.read(pool.allocator.signal())
+    decision, _ = await chain.read(pool.allocator.signal())
     hours, (purse, budget) = history.hours_a_day(nodes, asked, slots), await chain.read(pool.allocator.treasury())
     approved = await may_list(chain, deployment, address) if address else registry.open_listing or None
     facts = {
@@ -53,11 +56,10 @@ async def join(
         "unbonding": Seconds(registry.unbonding_seconds),
         "time_to_start": Seconds(live["leasing"]["start_seconds"]),
         "may_list": approved,
-        "curators": list((await role_holders(chain, deployment))[Role.CURATOR]),
         "treasury": Money(purse.deposit + purse.fees),
         "budget_per_day": Money(budget.per_day),
         "highest_price": Money(most),
-        "cheapest_offer": cheapest and Money(cheapest),
+        "price_to_beat": cheapest and Money(cheapest),
         "nodes_wanted_now": decision.shortfall if decision.cause == Cause.OFFERS else 0,
         "your_price": Money(asked),
         "history": Seconds(history.end - history.start),

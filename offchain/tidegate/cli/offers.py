@@ -57,30 +57,36 @@ def offer() -> None:
 
 @offer.command("list")
 @click.option("--provider", type=ADDRESS, help="Only this one's.")
+@click.option("--limit", type=click.IntRange(1), default=100, show_default=True)
 @json_option
 @model_option
 @with_session
-async def list_offers(session: Session, provider: str | None, as_json: bool, model: str | None) -> None:
+async def list_offers(session: Session, provider: str | None, limit: int, as_json: bool, model: str | None) -> None:
     """List a pool's offers, the best with room first."""
-    from tidegate.chain.market import pool_offers
+    from tidegate.chain.market import offer_numbers, offers_of, read_each
 
-    now = (await session.chain.block()).timestamp
+    chain, deployment, now = session.chain, session.deployment, (await session.chain.block()).timestamp
 
     def state(found: Any) -> str:
         if found.leases >= found.capacity:
             return "full" if found.capacity else "withdrawn"
         return "cooling" if found.cools_until > now else "listed"
 
-    offers = await pool_offers(session.chain, session.deployment, session.deployment.pool(model))
+    numbers = await offer_numbers(chain, deployment, deployment.pool(model))
+    if provider:
+        own = await offers_of(chain, deployment, provider)
+        numbers = [number for number in numbers if number in own]
+    offers = await read_each(chain, deployment.registry.get_offer, numbers[:limit])
     rows = [
         {"offer": number, "state": state(found), "price": Money(found.price_per_hour), "slots": found.slots}
         | {"leased": found.leases, "nodes": found.capacity, "min_term": Seconds(found.min_seconds)}
         | {"latency_ms": found.measured_latency_ms or found.latency_ms}
         | {key: getattr(found, key) for key in ("platform", "gpu", "region", "provider", "url")}
         for number, found in offers.items()
-        if provider in (None, found.provider)
     ]
-    show_table(rows, session.deployment.currency, as_json)
+    show_table(rows, deployment.currency, as_json)
+    if len(numbers) > limit:
+        click.echo(f"These are {limit} of {len(numbers)} offers; raise --limit for more.", err=True)
 
 
 @offer.command()

@@ -7,6 +7,8 @@ from tidegate.cli.output import Moment, Money, format_moment, format_money, form
 from tidegate.cli.session import ADDRESS, Session, address_option, json_option, with_session, yes_option
 from tidegate.errors import TidegateError
 
+_LEASES_PER_CALL = 128
+
 to_option = click.option("--to", type=ADDRESS, help="Who gets the money.  [default: you]")
 
 
@@ -146,10 +148,9 @@ async def show_rent(session: Session, address: str | None, as_json: bool) -> Non
     from tidegate.chain.market import earnings
 
     rows = []
-    for pool in session.deployment.pools:
-        owed = await earnings(session.chain, session.deployment, pool, session.whose(address))
+    for owed in await earnings(session.chain, session.deployment, session.whose(address)):
         rent_and_fees = {"rent_and_fast_lane": Money(owed.accrued + owed.in_allocator), "queue": Money(owed.in_queue)}
-        rows.append({"model": pool.model, "open_leases": len(owed.leases)} | rent_and_fees)
+        rows.append({"model": owed.pool.model, "open_leases": len(owed.leases)} | rent_and_fees)
     show_table(rows, session.deployment.currency, as_json)
 
 
@@ -158,16 +159,17 @@ async def show_rent(session: Session, address: str | None, as_json: bool) -> Non
 @with_session
 async def collect(session: Session, to: str | None) -> None:
     """Withdraw all that you have earned, from every pool."""
+    import asyncio
+
     from tidegate.chain.market import earnings
     from tidegate.chain.operations import withdraw_balance
 
-    sender, total = session.sender, 0
-    for pool in session.deployment.pools:
-        owed = await earnings(session.chain, session.deployment, pool, sender.address)
-        for start in range(0, len(owed.leases) if owed.accrued else 0, 128):
-            await sender.send(pool.allocator.collect_rent(owed.leases[start : start + 128]))
-        for contract in (pool.allocator, pool.queue):
-            total += await withdraw_balance(sender, contract, session.whose(to))
+    sender, to, total = session.sender, session.whose(to), 0
+    for owed in await earnings(session.chain, session.deployment, sender.address):
+        allocator, queue = owed.pool.allocator, owed.pool.queue
+        for start in range(0, len(owed.leases) if owed.accrued else 0, _LEASES_PER_CALL):
+            await sender.send(allocator.collect_rent(owed.leases[start : start + _LEASES_PER_CALL]))
+        total += sum(await asyncio.gather(*(withdraw_balance(sender, payer, to) for payer in (allocator, queue))))
     click.echo(f"Withdrew {format_money(total, session.deployment.currency)}.")
 
 

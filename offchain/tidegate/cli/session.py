@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -125,6 +126,12 @@ def with_session(command: Callable[..., Awaitable[None]]) -> Callable[..., None]
     @account_option
     @functools.wraps(command)
     def connected(deployment: Path, rpc: str, account: str | None, **options: Any) -> None:
+        # Python passes on bytes that it can't decode as surrogates, which nothing later can encode.
+        if any(isinstance(text, str) and re.search("[\ud800-\udfff]", text) for text in options.values()):
+            raise click.ClickException("an argument is not UTF-8 text; convert it, or set your locale to UTF-8")
+        if not os.path.exists(deployment):  # noqa: PTH110 - Path.exists raises for a folder that can't be read
+            raise click.ClickException(f"can't read {deployment}; name the pool's deployment file with --deployment")
+
         async def work() -> None:
             from tidegate.chain.deployment import Deployment
 

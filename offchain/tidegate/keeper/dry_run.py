@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from tidegate.chain.deployment import Deployment, Pool
-from tidegate.chain.operations import offers_of
+from tidegate.chain.market import offers_of
 from tidegate.chain.rpc import Chain
 from tidegate.chain.signer import Signer
 from tidegate.drivers import Driver, NodeSpec, NodeTag, load_driver

@@ -58,6 +58,8 @@ def test_the_plan_sends_nothing_and_foretells_addresses_and_gas(terminal, monkey
     hashes = re.findall("0x[0-9a-f]{64}", terminal.run("deployer", "deploy"))
     used = sum(int(terminal.rpc("eth_getTransactionReceipt", sent)["gasUsed"], 16) for sent in hashes)
     assert planned_gas(plan) == pytest.approx(used, rel=0.02)
+    paid = 1000 - terminal.wait(terminal.chain.balance(terminal.address("deployer"))) / 10**18
+    assert float(re.search(r"gwei is ([\d.]+) ETH", plan)[1]) == pytest.approx(paid, rel=0.05)
     assert planned_gas(rough) == pytest.approx(used, rel=0.15)
     assert ("rough" in plan, "rough" in rough) == (False, True)
     assert all(contract.address in plan for contract in terminal.deployment.contracts())

@@ -1,5 +1,9 @@
 """Offers, stake, rent, requests and refunds."""
 
+import os
+import signal
+import subprocess
+import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -8,6 +12,7 @@ import pytest
 from tests.offchain.cli.support import SAFE
 from tidegate.chain.enums import State
 from tidegate.chain.market import History
+from tidegate.chain.rpc import Chain, RpcError
 
 OFFER = "offer add --price '0.0018 ether' --slots 8 --url https://keeper.example --yes"
 
@@ -64,10 +69,35 @@ def test_a_curator_removes_an_offer_and_bans_its_provider(pool):
     provider = pool.address("provider")
     pool.run("admin", f"provider approve {provider}")
     pool.run("provider", OFFER)
+    pool.run("provider", f"{OFFER} --price '1 gwei'")
+    assert [row["offer"] for row in pool.json(f"offer list --provider {provider}")] == [2, 1]
+    assert pool.json(f"offer list --provider {SAFE}") == []
+    assert [row["offer"] for row in pool.json("offer list --limit 1")] == [2]
+    assert "1 of 2 offers" in pool.run(None, "offer list --limit 1")
     pool.run("admin", "offer remove 1")
+    pool.run("admin", "offer remove 2")
     pool.run("admin", f"provider ban {provider}")
     assert pool.json("offer list") == []
     assert "may not list" in pool.refusal("provider", OFFER)
+
+
+@pytest.mark.parametrize("answer", [RpcError("range too wide"), []])
+def test_offers_are_found_when_an_endpoint_will_not_search_all_history(pool, monkeypatch, answer):
+    pool.run("admin", f"provider approve {pool.address('provider')}")
+    pool.run("provider", f"{OFFER} --nodes 2")
+    roles, request = pool.json("role list"), Chain.request
+
+    async def limited(chain, method, *params):
+        if method != "eth_getLogs" or params[0]["toBlock"] != "latest":
+            return await request(chain, method, *params)
+        if answer:
+            raise answer
+        return answer
+
+    monkeypatch.setattr(Chain, "request", limited)
+    assert "no stake to free" in pool.refusal("provider", "stake unbond")
+    if answer:
+        assert pool.json("role list") == roles
 
 
 def test_an_unanswered_request_is_refunded_to_the_balance(pool):
@@ -88,6 +118,21 @@ def test_an_unanswered_request_is_refunded_to_the_balance(pool):
     assert "but only" in pool.refusal("client", "withdraw '2 ether'")
     pool.run("client", "withdraw")
     assert pool.json("balance", "client")["prepaid"] == 0
+
+
+def test_a_missing_deployment_and_undecodable_text_get_one_line(pool):
+    assert "with --deployment" in pool.refusal(None, "quote Hi --deployment missing.json")
+    assert "not UTF-8" in pool.refusal(None, "quote '\udcff'")
+
+
+def test_ctrl_c_at_the_question_ends_the_command(pool):
+    env = os.environ | {"TIDEGATE_RPC_URL": pool.local.url, "TIDEGATE_PRIVATE_KEY": pool.local.keys["admin"]}
+    command = [sys.executable, "-m", "tidegate", "deposit", "$1"]
+    with subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as asking:
+        assert asking.stderr.read(6) == b"Add to"
+        asking.send_signal(signal.SIGINT)
+        assert asking.wait(30) != 0
+    assert pool.json("balance", "admin")["prepaid"] == 0
 
 
 def test_init_never_replaces_a_file(pool):
