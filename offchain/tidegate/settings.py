@@ -30,7 +30,7 @@ Amount = Annotated[str, _IS_AMOUNT]
 
 
 class Terms(Section):
-    base_price: Amount = "$0.005"
+    base_price: Amount = "$0.008"
     interactive_price: Amount = "$0.0005"
     batch_price: Amount = "$0.00025"
     booking_bps: int = 500
@@ -180,7 +180,7 @@ class RegistrySettings(Section):
     unbonding_seconds: Duration = 3 * 86400
     cool_down_seconds: Duration = 300
     max_cool_down_seconds: Duration = 86400
-    max_offers: int = 1024
+    max_offers: int = 256
     slash_bps: int = 1000
     open_listing: bool = False
     slash_recipient: Address | None = None

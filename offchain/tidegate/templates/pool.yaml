@@ -22,7 +22,7 @@ registry:
 pools:
   - model: {model}
     terms:
-      base_price: $0.005  # Per request on chain.
+      base_price: $0.008  # Per request on chain.
       interactive_price: $0.0005  # Per thousand tokens.
       batch_price: $0.00025
     budget:
