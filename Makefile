@@ -6,7 +6,7 @@ export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
 export TIDEGATE_LLAMA_SERVER ?= llama-server
 export TIDEGATE_REAL_MODEL ?= $(CURDIR)/.build/model/smollm2.gguf
 
-.PHONY: setup demo test test-browser test-docs test-install test-platforms test-real-model bench-scaling chaos chaos-short bench bench-load lint format artifacts lock
+.PHONY: setup demo test test-browser test-docs test-install test-platforms test-real-model bench-scaling fuzz audit chaos chaos-short bench bench-load lint format artifacts lock
 
 setup: .venv/ready
 
@@ -14,7 +14,8 @@ demo: setup
 	tidegate demo
 
 test: setup
-	ape test
+	ape compile
+	ape test --numprocesses=3 --dist=loadfile
 
 test-browser: setup
 	pytest -p no:ape_test -m browser tests/e2e
@@ -40,6 +41,13 @@ $(TIDEGATE_REAL_MODEL): | setup
 # TRACES is the folder with the ServeGen archives; docs/backtest.md says how to make them.
 bench-scaling: setup
 	python benchmarks/scaling.py "$(or $(TRACES),$(error set TRACES to the folder that holds the traces))"
+
+fuzz: setup
+	python -m tests.properties.fuzz
+
+audit: setup
+	python -m audit.analysis
+	python -m audit.mutation
 
 chaos: setup
 	python -m benchmarks.chaos
