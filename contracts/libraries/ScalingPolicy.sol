@@ -14,6 +14,8 @@ library ScalingPolicy {
     uint256 internal constant MAX_SHIFTS = 8;
     /// @dev Needs are counted in millionths of a node.
     uint256 private constant ONE_NODE = 1e6;
+    /// @dev The profile rents nothing for less, so that a quiet pool still reaches zero.
+    uint256 private constant LEAST_FORECAST = ONE_NODE / 4;
     /// @dev A job that is nearly due is planned over this long, so that it can't ask for the whole fleet.
     uint256 private constant SHORTEST_PLAN = 5 minutes;
 
@@ -125,7 +127,7 @@ library ScalingPolicy {
             followDemand(settings, need, decision.peakRequestsPerHour, fleet.slots / settings.nodeSlots),
             floorForWaitingWork(settings, demand, need, time)
         );
-        if (settings.followProfile) wanted = Math.max(wanted, needFor(settings, demand.forecast, 1 hours) / ONE_NODE);
+        if (settings.followProfile) wanted = Math.max(wanted, floorForProfile(settings, demand.forecast));
         wanted = Math.max(wanted + settings.spareNodes, settings.minNodes);
         wanted = Math.max(wanted, scheduled(schedule, time, settings.leadSeconds));
 
@@ -202,9 +204,19 @@ library ScalingPolicy {
             wanted = Math.min(wanted, Math.ceilDiv(need, ONE_NODE));
         }
         if (need != 0 && (settings.upAbove == 0 || rate > settings.upAbove)) {
-            // `need` was rounded up by less than 1, which headroom must not turn into a whole node.
-            wanted = Math.max(wanted, (need - 1) * (Bounds.BPS + settings.headroomBps) / (ONE_NODE * Bounds.BPS) + 1);
+            wanted = Math.max(wanted, withHeadroom(settings, need));
         }
+    }
+
+    /// @dev Expected load gets the nodes that it will ask for once it comes, or some would start only then.
+    function floorForProfile(Settings memory settings, Load memory forecast) private pure returns (uint256) {
+        uint256 need = needFor(settings, forecast, 1 hours);
+        return need < LEAST_FORECAST ? 0 : withHeadroom(settings, need);
+    }
+
+    /// @dev Whole nodes for a need above 0. It was rounded up by less than 1, which must not become another node.
+    function withHeadroom(Settings memory settings, uint256 need) private pure returns (uint256) {
+        return (need - 1) * (Bounds.BPS + settings.headroomBps) / (ONE_NODE * Bounds.BPS) + 1;
     }
 
     /// @dev Jobs run in order, so each must finish together with all before it. They first fill what interactive

@@ -105,26 +105,45 @@ def test_the_profile_expects_the_lesser_of_two_days_one_start_ahead(world):
     world.chain.warp(START_TIME + 2 * DAY + 8 * HOUR + 45 * MINUTE - 1)
     assert (forecast(world), decide(world).target) == ((0, 0), 0)
     world.skip(1)
-    assert (forecast(world), decide(world).target) == ((7200, 30), 2)
+    assert (forecast(world), decide(world).target) == ((7200, 30), 3)
     world.skip(HOUR - 1)
-    assert decide(world).target == 2
+    assert decide(world).target == 3
     world.skip(1)
     assert decide(world).target == 0
 
 
-def test_the_profile_rents_whole_nodes_only_and_can_be_turned_off(world):
+@pytest.mark.parametrize(("requests", "target"), [(899, 0), (900, 1), (3000, 1), (3001, 2)])
+def test_the_profile_gets_headroom_from_a_quarter_of_a_node_and_can_be_turned_off(world, requests, target):
     for day in (0, 1):
-        report_at(world, day * DAY, 7199)
+        report_at(world, day * DAY, requests)
     world.skip(DAY)
-    assert decide(world).target == 1
+    assert decide(world).target == target
     world.configure("scaling", follow_profile=False)
     assert decide(world).target == 0
+
+
+def test_the_profile_counts_each_request_of_a_busy_bucket_once(world):
+    for _ in range(2):
+        for _ in range(3):
+            world.submit(units=10)
+        world.skip(DAY)
+    assert forecast(world) == (3, 30)
 
 
 def test_one_day_of_traffic_predicts_nothing(world):
     report_at(world, 0, 50_000, 50_000)
     for _ in range(4):
         world.skip(DAY)
+        assert forecast(world) == (0, 0)
+
+
+def test_traffic_of_long_ago_predicts_nothing(world):
+    for day in range(2):
+        report_at(world, day * DAY, 50_000, 50_000)
+    report_at(world, DAY + HOUR, 0)
+    world.chain.warp(START_TIME + 3 * DAY)
+    for _ in range(60):
+        world.skip(HOUR)
         assert forecast(world) == (0, 0)
 
 

@@ -75,11 +75,12 @@ def test_the_backlog_of_a_slow_start_causes_no_overshoot():
     assert result.unserved == 0
 
 
-def test_nodes_are_ready_for_a_load_that_comes_at_the_same_hour_each_day():
-    day = [0] * 9 + [8, 8] + [0] * 13
+@pytest.mark.parametrize("nodes", [0.4, 1.8, 8])
+def test_nodes_are_ready_for_a_load_that_comes_at_the_same_hour_each_day(nodes):
+    day = [0] * 9 + [nodes, nodes] + [0] * 13
     first, fourth = (scenario_for(by_the_hour(*day * days), start=(days - 1) * DAY) for days in (1, 4))
-    assert run_tidegate(first).misses > 0.05
-    assert run_tidegate(fourth).misses < 0.02
+    assert run_tidegate(first).misses > 0.04
+    assert run_tidegate(fourth).misses < 0.005
 
 
 def test_a_shift_has_nodes_ready_for_a_known_event():
