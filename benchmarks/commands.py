@@ -102,7 +102,7 @@ def measure(size, folder):
     (port,) = free_ports(1)
     scaling = f"scaling: {{min_nodes: {size['leases']}, max_nodes: 256}}, budget: {{cap: $9000}}"
     pools = ", ".join(f"{{model: m{n}, {scaling}, leasing: {{max_changes: 32}}}}" for n in range(size["pools"]))
-    shared = "roles: {admin_delay: 1}\nregistry: {open_listing: true, unbonding_seconds: 1}"
+    shared = "roles: {admin_delay: 1}\nregistry: {max_offers: 1024, open_listing: true, unbonding_seconds: 1}"
     Path("tidegate.yaml").write_text(f"{shared}\ngateway_urls: [http://127.0.0.1:{port}]\npools: [{pools}]")
     Path("change.yaml").write_text("pools: [{model: m0, scaling: {spare_nodes: 1}}]")
     Path("gateway.yaml").write_text(f"port: {port}")
