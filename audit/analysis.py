@@ -92,10 +92,12 @@ def run_slither() -> list[str]:
 
 
 def run_halmos() -> list[str]:
-    foundry = {
-        "src": "audit/proofs",
-        "remappings": "@openzeppelin/contracts/utils/math/Math.sol=audit/proofs/PlainMath.sol",
-    }
+    # In the other order, Foundry drops the general one.
+    remappings = [
+        "@openzeppelin/contracts/=node_modules/@openzeppelin/contracts/",
+        "@openzeppelin/contracts/utils/math/Math.sol=audit/proofs/PlainMath.sol",
+    ]
+    foundry = {"src": "audit/proofs", "remappings": "\n".join(remappings)}
     report = run_tool("halmos", ["--config", "audit/halmos.toml", "--json-output"], foundry)
     sources = "".join(path.read_text("utf-8") for path in HERE.glob("proofs/*.sol"))
     proofs = re.findall(r"function (check_\w+)", sources)

@@ -8,6 +8,8 @@ import {Proof} from "./Proof.sol";
 /// Rates take only the values of `someRate`: the solvers do not finish a 256-bit product of two unknowns.
 /// @custom:halmos --solver-command "python audit/integer_solver.py"
 contract RentProofs is Proof {
+    Purse private _stored;
+
     function check_rentIsTheSameHoweverItIsSplit(uint8 pick, uint32 from, uint32 middle, uint32 to) external pure {
         uint256 price = someRate(pick);
         assume(from <= middle && middle <= to);
@@ -66,14 +68,15 @@ contract RentProofs is Proof {
         assert(usedFees == (purse.fees != fees));
     }
 
-    /// @dev Bound: the pool's money fits in 128 bits.
-    function check_givingBackCreatesNothing(Purse memory purse, uint128 amount, bool toFees, uint96 cap) external pure {
+    /// @dev Bound: the pool's money fits in 128 bits. The next refill applies the cap.
+    /// @custom:halmos --solver-command "yices-smt2 --smt2-model-format"
+    function check_givingBackCreatesNothing(Purse memory purse, uint128 amount, bool toFees) external {
         uint256 money = uint256(purse.deposit) + purse.fees + amount;
-        assume(money <= type(uint128).max && purse.allowance <= cap);
-        uint256 spendable = Rent.spendable(purse);
-        Rent.giveBack(purse, amount, toFees, cap);
-        assert(uint256(purse.deposit) + purse.fees == money);
-        assert(Rent.spendable(purse) <= spendable + amount && purse.allowance <= cap);
+        assume(money <= type(uint128).max);
+        _stored = purse;
+        Rent.giveBack(_stored, amount, toFees);
+        assert(uint256(_stored.deposit) + _stored.fees == money && _stored.refilledAt == purse.refilledAt);
+        assert(_stored.allowance <= uint256(purse.allowance) + (toFees ? 0 : amount));
     }
 
     /// @dev The least, one that rounds badly, an odd $100 in a 6-decimal token, and the most that a budget can be.

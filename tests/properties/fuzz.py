@@ -67,11 +67,12 @@ def unreached(tally):
 @click.option("--calls", default=1_000_000, show_default=True, help="Transactions that must succeed.")
 @click.option("--seed", "first", default=1000, show_default=True, help="The first batch's seed.")
 @click.option("--minutes", default=60, show_default=True, help="Fail if the calls take longer than this.")
-def main(calls, first, minutes):
+@click.option("--shrink", is_flag=True, help="Spend up to five minutes making a failing run shorter.")
+def main(calls, first, minutes, shrink):
     """Check the ten invariants until enough transactions have succeeded."""
     tally, number, began = Tally(), first, time.monotonic()
     while tally.calls.total() < calls and time.monotonic() - began < minutes * 60:
-        run_batch(tally, number, runs=100)
+        run_batch(tally, number, runs=100, shrink=shrink)
         click.echo(f"seed {number}: {tally.calls.total():,} calls in {time.monotonic() - began:.0f} s")
         number += 1
     for title, counts in (("Situations", tally.seen), ("Reverts", tally.refusals), ("Calls", tally.calls)):

@@ -20,7 +20,7 @@ class Lease:
     opened_at: int
     expiry: int
     most_start_seconds: int
-    opening_seconds: int
+    reserved_seconds: int
     state: State = State.STARTING
     activated_at: int = 0
     attested_at: int = 0
@@ -142,8 +142,9 @@ class Fleet(Ledger):
     # These two have no event for each lease, so the model carries them out before it reads the events.
 
     def attest(self, healthy, unhealthy):
+        fees_before = self.treasury.fees
         for id in filter(self.is_live, healthy):
-            self._renew(id)
+            self._renew(id, fees_before)
         for id in filter(self.is_live, unhealthy):
             lease = self.open[id]
             if lease.state != State.STARTING and id not in self.forced:
@@ -212,7 +213,7 @@ class Fleet(Ledger):
             opened_at=self.now,
             expiry=self.now + leasing.start_seconds,
             most_start_seconds=leasing.paid_start_seconds,
-            opening_seconds=self.opening_seconds(listing),
+            reserved_seconds=self.opening_seconds(listing),
         )
         require(9, self.treasury.reserve(record, self.opening_rent(listing)), "a lease opened without rent")
         self.leases[lease] = self.open[lease] = record
@@ -237,16 +238,19 @@ class Fleet(Ledger):
         del self.open[lease]
         self.seen[f"lease ended: {Reason(reason).name.lower()}"] += 1
 
-    def _renew(self, id):
+    def _renew(self, id, fees_before):
         lease, until = self.open[id], self.now + self.leasing.term_seconds
         if lease.state == State.STARTING:
             lease.state, lease.activated_at = State.ACTIVE, self.now
-            lease.expiry = min(until, self.now + lease.opening_seconds - lease.start_seconds(self.now))
+            lease.expiry = min(until, self.now + lease.reserved_seconds - lease.start_seconds(self.now))
         lease.strikes, lease.attested_at = 0, self.now
         if until <= lease.expiry or (lease.state == State.DRAINING and not self.model.queue.holders[id]):
             return
         if self.treasury.reserve(lease, lease.rent_until(until)):
-            lease.expiry = until
+            lease.expiry, seconds = until, lease.start_seconds(until) + until - lease.activated_at
+            # Once a call has reached the fees, even seconds whose rent rounds to 0 count as paid from them.
+            lease.used_fees |= seconds > lease.reserved_seconds and self.treasury.fees < fees_before
+            lease.reserved_seconds = max(seconds, lease.reserved_seconds)
         elif lease.state == State.ACTIVE:
             self._drain(lease)
             self.seen["renewal could not be paid"] += 1

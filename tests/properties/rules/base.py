@@ -35,9 +35,9 @@ class Steps(RuleBasedStateMachine):
 
     # Clients
 
-    def order(self, dice, call, fee, client, refused):
+    def order(self, dice, call, fee, client, refused, prepay=False):
         """Pays from the wallet, with change, or from the prepaid balance."""
-        if client == self.rig.puppet.address or dice.random() < 0.1:
+        if prepay or client == self.rig.puppet.address or dice.random() < 0.1:
             self.rig.pay(self.world.queue.deposit(client, fee), fee, self.world.stranger)
             amount = 0
         elif self.world.token:
@@ -67,7 +67,8 @@ class Steps(RuleBasedStateMachine):
         dead_front = bool(queue.open_jobs) and queue.jobs[queue.open_jobs[0]].deadline < self.model.now
         full = len(queue.open_jobs) - dead_front >= intake.max_jobs
         call = self.world.queue.submit_job(INPUT, inputs, units, lifetime, fee)
-        self.order(dice, call, fee, client, {"LaneFull": full})
+        # That job's refund could pay part of the fee, and so spare a blacklisted wallet.
+        self.order(dice, call, fee, client, {"LaneFull": full}, prepay=dead_front and client in self.rig.blacklisted)
 
     def close_job(self, job, sender):
         order = self.queue.jobs[job]
