@@ -47,6 +47,7 @@ abstract contract InferenceConsumer is IInferenceCallback {
     /// @notice The answer, cut to 2,048 bytes. Nothing proves that it came from the right model.
     function _onAnswer(uint256 id, string calldata answer) internal virtual;
 
-    /// @notice The request ended without an answer, and its fee was refunded less the booking share.
+    /// @notice The request ended without an answer, and its fee was refunded less the booking share
+    /// and the gas of telling you so.
     function _onFailure(uint256 id, IRequestQueue.Outcome reason) internal virtual;
 }

@@ -2,6 +2,7 @@
 pragma solidity ^0.8.28;
 
 import {AccessManaged} from "@openzeppelin/contracts/access/manager/AccessManaged.sol";
+import {Math} from "@openzeppelin/contracts/utils/math/Math.sol";
 import {Multicall} from "@openzeppelin/contracts/utils/Multicall.sol";
 import {Funds} from "./Funds.sol";
 import {IInferenceCallback} from "./interfaces/IInferenceCallback.sol";
@@ -26,8 +27,8 @@ contract RequestQueue is QueueIntake, QueueClaims, Multicall {
     }
 
     uint256 private constant MAX_ANSWER_BYTES = 2048;
-    /// @dev Covers the call itself, so that the callback gets all of its own gas.
-    uint256 private constant CALL_GAS = 10_000;
+    /// @dev Covers the call itself and the payments after it, so that the callback gets all of its own gas.
+    uint256 private constant CALL_GAS = 60_000;
 
     IProviderRegistry public immutable registry;
     INodeAllocator public immutable allocator;
@@ -188,20 +189,27 @@ contract RequestQueue is QueueIntake, QueueClaims, Multicall {
         return true;
     }
 
-    /// @dev Pays `runner` the prepaid gas and calls the payer. No caller holds state across this, so the callback
-    /// may enter the queue again. Its return data is never copied.
+    /// @dev Calls the payer, and pays `runner` for the gas. What the callback leaves unused goes back, or a refusal's
+    /// cheap callback would pay better than an answer's. No caller holds state across this, so the callback may enter
+    /// the queue again. Its return data is never copied.
     function _callBack(uint256 id, address payer, address runner, Outcome outcome, bytes calldata answer) private {
         Callback memory callback = _callbacks[id];
         delete _callbacks[id];
-        balanceOf[runner] += callback.fee;
-        if (callback.gasLimit == 0 || payer.code.length == 0) return;
-
-        // A call passes on at most 63/64 of the gas that is left.
-        if (gasleft() < uint256(callback.gasLimit) * 64 / 63 + CALL_GAS) revert CallbackGasShort(id);
-        try IInferenceCallback(payer).onInferenceEnded{gas: callback.gasLimit}(id, outcome, answer) {}
-        catch {
-            emit CallbackFailed(id);
+        uint256 unused = callback.gasLimit;
+        if (unused != 0 && payer.code.length != 0) {
+            uint256 before = gasleft();
+            // A call passes on at most 63/64 of the gas that is left.
+            if (before < unused * 64 / 63 + CALL_GAS) revert CallbackGasShort(id);
+            try IInferenceCallback(payer).onInferenceEnded{gas: unused}(id, outcome, answer) {}
+            catch {
+                emit CallbackFailed(id);
+            }
+            unused = Math.saturatingSub(unused, before - gasleft());
         }
+        uint256 change = callback.fee * unused / (callback.gasLimit + INLINE_GAS);
+        balanceOf[payer] += change;
+        balanceOf[runner] += callback.fee - change;
+        emit GasSettled(id, change);
     }
 
     function _authorize(uint32 lease) private returns (Holding storage holding) {

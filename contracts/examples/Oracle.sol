@@ -9,7 +9,8 @@ import {IRequestQueue} from "../interfaces/IRequestQueue.sol";
 /// Fund it with `queue.deposit(address(oracle), amount)`.
 contract Oracle is InferenceConsumer, Ownable {
     uint256 private constant UNITS = 200;
-    /// @dev Storing text costs about 700 gas a byte, so this holds an answer of 1,300 bytes.
+    /// @dev Storing text costs about 700 gas a byte, so the callback's gas holds this much of an answer.
+    uint256 private constant KEPT_BYTES = 1280;
     uint256 private constant CALLBACK_GAS = 1_000_000;
 
     mapping(uint256 id => string) public answers;
@@ -27,7 +28,8 @@ contract Oracle is InferenceConsumer, Ownable {
     }
 
     function _onAnswer(uint256 id, string calldata answer) internal override {
-        answers[id] = answer;
+        bytes calldata text = bytes(answer);
+        answers[id] = string(text.length > KEPT_BYTES ? text[:KEPT_BYTES] : text);
     }
 
     function _onFailure(uint256 id, IRequestQueue.Outcome reason) internal override {

@@ -133,6 +133,8 @@ interface IRequestQueue is IFunds {
     event DeliverySkipped(uint256 indexed id, uint256 indexed lease);
     event AnswerPublished(uint256 indexed id, bytes answer);
     event CallbackFailed(uint256 indexed id);
+    /// @notice Of an inline request's prepaid gas, `change` went back to its payer and the rest to whoever ended it.
+    event GasSettled(uint256 indexed id, uint256 change);
     event Deposited(address indexed account, uint256 amount);
     event DemandReported(address indexed gateway, uint256 requests, uint256 units);
     event TermsSet(uint256 indexed termsId, Terms terms, uint256 pricePerMillionGas);
@@ -165,6 +167,7 @@ interface IRequestQueue is IFunds {
 
     /// @notice Like `submit`, but publishes a plain-text prompt of up to 16,384 bytes, and later its answer.
     /// @param callbackGas Gas for the caller's `IInferenceCallback`, up to 1,000,000; 0 for no callback.
+    /// The price of what it leaves unused goes back to the caller's balance.
     function submitInline(bytes calldata prompt, uint256 units, uint256 callbackGas, uint256 maxFee)
         external
         payable

@@ -41,7 +41,7 @@ abstract contract QueueIntake is QueueBook {
     uint256 private constant MAX_CALLBACK_GAS = 1_000_000;
     uint256 private constant RETRIES_CHECKED = 32;
     /// @dev Covers a transaction of its own with the longest answer in its calldata and its event.
-    uint256 private constant INLINE_GAS = 150_000;
+    uint256 internal constant INLINE_GAS = 150_000;
 
     IScaler public immutable scaler;
     uint256 private immutable _bucketSeconds;

@@ -55,13 +55,21 @@ def test_prompt_and_answer_are_published_and_the_provider_is_paid_for_the_gas(ea
     assert (world.wallet(world.queue), world.read(world.queue.get_holding(lease)).interactive) == (fee, 0)
 
 
+def test_gas_is_priced_by_the_million(world):
+    world.configure("terms", price_per_million_gas=10**12)
+    assert world.read(world.queue.quote_inline(1000, 850_000)) == FEE + 10**12
+
+
 def test_the_callback_gets_the_answer_and_the_gas_that_it_prepaid(world, lease, puppet):
     request = submit_inline(world, puppet, CALLBACK_GAS)
     world.claim(lease)
     receipt = answer(world, lease, request).check("Called", data=callback_data(request, Outcome.DELIVERED, b"Because."))
     assert CALLBACK_GAS - 1000 < receipt.one("Called")["gas"] < CALLBACK_GAS
     assert not receipt.named("CallbackFailed")
-    assert owed(world, world.queue) == FEE // 2 + CALLBACK_FEE
+    change = receipt.one("GasSettled")["change"]
+    assert 0 < change < CALLBACK_FEE - PUBLISHING_FEE
+    assert owed(world, world.queue, puppet.address) == change
+    assert owed(world, world.queue) == FEE // 2 + CALLBACK_FEE - change
 
 
 def test_a_refusal_reaches_the_callback_and_carries_no_text(world, lease, puppet):
@@ -69,18 +77,20 @@ def test_a_refusal_reaches_the_callback_and_carries_no_text(world, lease, puppet
     world.claim(lease)
     with reverts("OutOfRange", name="answer bytes", max=0):
         answer(world, lease, request, b"x", Outcome.REFUSED)
-    answer(world, lease, request, b"", Outcome.REFUSED).check("Called", data=callback_data(request, Outcome.REFUSED))
-    assert owed(world, world.queue, puppet.address) == REFUND
-    assert owed(world, world.queue) == BOOKING // 2 + CALLBACK_FEE
+    receipt = answer(world, lease, request, b"", Outcome.REFUSED)
+    change = receipt.check("Called", data=callback_data(request, Outcome.REFUSED)).one("GasSettled")["change"]
+    assert owed(world, world.queue, puppet.address) == REFUND + change
+    assert owed(world, world.queue) == BOOKING // 2 + CALLBACK_FEE - change
 
 
 def test_whoever_expires_the_request_runs_the_callback_and_is_paid_for_it(world, puppet):
     request = submit_inline(world, puppet, CALLBACK_GAS)
     world.skip(HOUR)
-    world.expire([request]).check("Called", data=callback_data(request, Outcome.EXPIRED))
+    receipt = world.expire([request]).check("Called", data=callback_data(request, Outcome.EXPIRED))
+    change = receipt.one("GasSettled")["change"]
     assert (owed(world, world.queue, world.stranger), owed(world, world.queue, puppet.address)) == (
-        CALLBACK_FEE,
-        REFUND,
+        CALLBACK_FEE - change,
+        REFUND + change,
     )
 
 
@@ -88,7 +98,9 @@ def test_no_callback_runs_without_gas_or_without_code(world, lease, puppet):
     submit_inline(world, puppet, callback_gas=0)
     submit_inline(world, callback_gas=CALLBACK_GAS)
     for request in world.claim(lease):
-        assert [event.name for event in answer(world, lease, request).events] == ["Ended", "AnswerPublished"]
+        names = [event.name for event in answer(world, lease, request).events]
+        assert names == ["Ended", "AnswerPublished", "GasSettled"]
+    assert (owed(world, world.queue, puppet.address), owed(world, world.queue, world.client)) == (0, 6000)
 
 
 @pytest.mark.parametrize("mode", [Mode.REVERT, Mode.BURN_GAS, Mode.RETURN_BOMB], ids=lambda mode: mode.name)
@@ -99,7 +111,9 @@ def test_a_failing_callback_blocks_nothing_and_burns_only_its_own_gas(world, lea
     puppet.behave(mode)
     receipt = answer(world, lease, requests[1]).check("CallbackFailed", id=requests[1])
     assert receipt.gas_used < well_behaved.gas_used + CALLBACK_GAS
-    assert owed(world, world.queue) == FEE + 2 * CALLBACK_FEE
+    change = [each.one("GasSettled")["change"] for each in (well_behaved, receipt)]
+    assert owed(world, world.queue) == FEE + 2 * CALLBACK_FEE - sum(change)
+    assert change[1] == 0 or mode != Mode.BURN_GAS
     world.skip(HOUR)
     assert len(world.expire(requests).named("CallbackFailed")) == 2
 
@@ -125,10 +139,12 @@ def test_a_callback_may_submit_again_but_cannot_end_its_request_twice(world, pup
     first, second = (submit_inline(world, puppet, 1_000_000) for _ in range(2))
     world.skip(HOUR)
     puppet.behave(Mode.REENTER, world.queue.expire([first]))
-    world.expire([first]).check("Reentered", success=True, returned=bytes(32)).one("Ended")
+    receipts = [world.expire([first]).check("Reentered", success=True, returned=bytes(32))]
+    receipts[0].one("Ended")
     puppet.behave(Mode.REENTER, world.queue.submit(bytes(32), 1000, FEE))
-    world.expire([second]).check("Submitted", id=3, payer=puppet.address)
-    assert owed(world, world.queue, puppet.address) == 2 * REFUND - FEE
+    receipts.append(world.expire([second]).check("Submitted", id=3, payer=puppet.address))
+    change = sum(receipt.one("GasSettled")["change"] for receipt in receipts)
+    assert owed(world, world.queue, puppet.address) == 2 * REFUND - FEE + change
 
 
 def test_each_kind_of_request_has_its_own_way_to_be_delivered(world, lease):

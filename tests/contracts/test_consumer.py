@@ -32,19 +32,31 @@ def test_a_question_in_plain_text_brings_back_the_answers_text(world, oracle):
     (request,) = world.claim(lease)
     assert (receipt.value, receipt.named("Approval")) == (request, [])
     text = "Ja, höchste Flut. " * 60
-    world.send(world.queue.deliver_inline(lease, request, Outcome.DELIVERED, text.encode()), world.provider)
+    receipt = world.send(world.queue.deliver_inline(lease, request, Outcome.DELIVERED, text.encode()), world.provider)
     assert world.read(oracle.answers(request)) == text
-    assert owed(world, world.queue, oracle.address) == 1
+    assert owed(world, world.queue, oracle.address) == 1 + receipt.one("GasSettled")["change"]
+
+
+@pytest.mark.parametrize("size", [1279, 1280, 1281, 2048])
+def test_the_example_keeps_what_it_can_of_a_long_answer(world, oracle, size):
+    lease = world.active_lease()
+    prepay(world, oracle, FEE + CALLBACK_FEE)
+    world.send(oracle.ask(QUESTION), world.client)
+    (request,) = world.claim(lease)
+    world.send(world.queue.deliver_inline(lease, request, Outcome.DELIVERED, b"x" * size), world.provider)
+    assert world.read(oracle.answers(request)) == "x" * min(size, 1280)
 
 
 def test_a_failure_brings_its_reason_and_a_refund_that_the_owner_can_take(world, oracle):
     prepay(world, oracle, FEE + CALLBACK_FEE)
     request = world.send(oracle.ask(QUESTION), world.client).value
     world.skip(HOUR)
-    world.expire([request]).check("Failed", id=request, reason=Outcome.EXPIRED)
+    receipt = world.expire([request]).check("Failed", id=request, reason=Outcome.EXPIRED)
+    change = receipt.one("GasSettled")["change"]
+    assert change > CALLBACK_FEE * 8 // 10
     before = world.wallet(world.provider)
     world.send(oracle.withdraw(world.provider), world.client)
-    assert world.wallet(world.provider) - before == FEE * 95 // 100
+    assert world.wallet(world.provider) - before == FEE * 95 // 100 + change
 
 
 @pytest.mark.parametrize("prepaid", [0, FEE + CALLBACK_FEE - 1])

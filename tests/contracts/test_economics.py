@@ -6,7 +6,7 @@ $1.00 an hour from the moment that its lease opens, takes 5 minutes to start, an
 
 import pytest
 
-from tests.harness import AnvilChain, World
+from tests.harness import AnvilChain, World, fixture_artifact
 from tidegate.chain.enums import Outcome, State
 
 GAS_PRICE = 10**7
@@ -107,3 +107,18 @@ def test_the_fee_share_covers_the_gas_from_two_requests_at_a_time(world):
         world.submit()
         provider.serve(lease)
         assert world.read(world.queue.balance_of(world.provider)) - earned > (provider.gas - gas) * GAS_PRICE
+
+
+@pytest.mark.parametrize("size", [1, 300, 1280, 2048])
+def test_answering_a_contract_pays_better_than_refusing_it(world, size):
+    def profit_from(outcome, text):
+        with world.chain.isolated():
+            lease = world.active_lease()
+            oracle = world.chain.deploy(fixture_artifact("Oracle"), world.queue.address, sender=world.client)
+            world.pay(world.queue.deposit(oracle.address, 10**15), 10**15, world.client)
+            world.send(oracle.ask("Why?"), world.client)
+            (request,) = world.claim(lease)
+            receipt = world.send(world.queue.deliver_inline(lease, request, outcome, text), world.provider)
+            return world.read(world.queue.balance_of(world.provider)) - receipt.gas_used * GAS_PRICE
+
+    assert profit_from(Outcome.DELIVERED, b"x" * size) > profit_from(Outcome.REFUSED, b"")

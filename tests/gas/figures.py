@@ -8,6 +8,8 @@ from tests.gas.stage import LARGE_FLEET, RING_SIZE, UNITS, Stage, deliveries
 from tests.harness import AnvilChain, Puppet
 from tidegate.chain.enums import Outcome
 
+LONG_UNITS = 8192
+
 
 def measure():
     figures = {}
@@ -34,6 +36,11 @@ def requests(chain):
     figures["serve_batched"] = share(sum(stage.serve(node, 32)), 32)
     figures["deliver_and_claim"] = deliver_and_claim(stage, node)
     figures |= inline(stage, node)
+    provider = stage.account("provider")
+    stage.send(stage.queue.withdraw(provider, stage.read(stage.queue.balance_of(provider))), provider)
+    figures["round_trip_emptied"] = sum(lone_request(stage, node))
+    fee = stage.read(stage.queue.quote(LONG_UNITS))
+    figures["submit_long"] = stage.pay(stage.queue.submit(keccak(b"long"), LONG_UNITS, fee), fee, stage.client).gas_used
 
     stage.pay(stage.queue.deposit(stage.client, 100 * stage.fee), 100 * stage.fee, stage.client)
     figures["submit_prepaid"] = stage.request(prepaid=True).gas_used

@@ -36,6 +36,8 @@ ROWS = {
     "deliver": Row("one request", peer="116,712 Boundless"),
     "deliver_and_claim": Row("one of each in one transaction"),
     "submit_rollover": Row("the first `submit` of a time bucket"),
+    "submit_long": Row("`submit` of more than 4,096 units"),
+    "round_trip_emptied": Row("`round_trip` just after the provider has withdrawn all its balance"),
     "submit_backlog": Row("`submit` while the request 256 before it is still open"),
     "submit_erc20": Row("paid in a token, from the wallet"),
     "submit_erc20_prepaid": Row("paid in a token, from a prepaid balance"),

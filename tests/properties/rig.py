@@ -126,5 +126,6 @@ class Rig:
             else:
                 model.read(event)
         require(2, not queue.callbacks_due, "a callback did not run exactly once")
+        require(2, not queue.unsettled_gas, "prepaid gas was left in escrow")
         require(10, not queue.deliveries, "a sound delivery was skipped")
         require(8, not model.fleet.forced, "a lease that was declined or unhealthy stayed open")

@@ -57,6 +57,7 @@ class Escrow(Ledger):
         """Only open tickets, but every job."""
         self.last_request = self.last_deadline = self.escrow = self.unswept = 0
         self.paused = False
+        self.unsettled_gas = {}
         self.touched = set()
         """Tickets that changed since they were last compared with the chain's."""
         self.deliveries = {}
@@ -143,8 +144,8 @@ class Escrow(Ledger):
         unserved = ticket.inputs - served
         unserved_fee = order.fee(unserved, claims=0 if served else 1)
         self._refund = self._settle(order, order.fee(ticket.inputs, 1), served, unserved, unserved_fee, provider)
-        self.escrow -= ticket.callback_fee
-        self.credit[provider or self.model.callers[-1]] += ticket.callback_fee
+        if ticket.callback_fee:
+            self.unsettled_gas[id] = ticket, provider or self.model.callers[-1]
         self.callbacks_due += bool(ticket.callback_gas) and order.payer in self.contract_clients
         self.touched.add(id)
         self.seen[f"{'chunk' if is_chunk(id) else 'request'} {Outcome(outcome).name.lower()}"] += 1
@@ -153,6 +154,21 @@ class Escrow(Ledger):
 
     def on_refunded(self, id, payer, inputs, refund):
         require_equal(2, "the refund", refund, self._refund)
+
+    def on_gas_settled(self, id, change):
+        if id not in self.unsettled_gas:
+            require_equal(2, "the change from no prepaid gas", change, 0)
+            return
+        ticket, runner = self.unsettled_gas.pop(id)
+        payer, gas = ticket.order.payer, ticket.callback_gas
+        most = ticket.callback_fee * gas // (gas + INLINE_GAS)
+        if payer in self.contract_clients:
+            require(2, change <= most, "more gas was refunded than the callback prepaid")
+        else:
+            require_equal(2, "the change for a callback that never ran", change, most)
+        self.escrow -= ticket.callback_fee
+        self.credit[payer] += change
+        self.credit[runner] += ticket.callback_fee - change
 
     def on_callback_failed(self, id):
         self.callbacks_due -= 1
