@@ -20,7 +20,7 @@ from tidegate.backtest.comparison import choices, halves
 from tidegate.backtest.rivals import Clairvoyant, FixedFleet, Hpa, Kpa
 from tidegate.backtest.scenario import Conditions, Scenario
 from tidegate.backtest.traces import Reading, read_trace
-from tidegate.backtest.tuning import Axes, Policy, Trial, Tuner
+from tidegate.backtest.tuning import Axes, Policy, Trial, Tuner, axes_for
 from tidegate.backtest.workload import DAY, HOUR, MINUTE, Workload, from_arrivals, from_rates
 from tidegate.errors import TidegateError
 
@@ -32,7 +32,7 @@ REFERENCE = {
     "m-small client 5": ("servegen_m-small.tar.gz", 5),
     "m-small client 31": ("servegen_m-small.tar.gz", 31),
 }
-RIVALS = ("hpa", "kpa", "hpa_default_windows")
+RIVALS = ("hpa", "kpa", "kpa_by_rate", "hpa_default_windows")
 TARGETS = {
     "idle_vs_best_rival": 0.5,
     "hours_vs_best_rival": 0.9,
@@ -104,6 +104,9 @@ def interactive_contest(workload: Workload) -> Contest:
     contest.enter("tidegate_untuned", Tidegate(), {})
     contest.enter("hpa", Hpa())
     contest.enter("kpa", Kpa())
+    # With no scale-down delay the rate is KPA's worse metric, so a search from its defaults never returns to it.
+    by_rate = Kpa(metric="rate", hold=600)
+    contest.enter("kpa_by_rate", by_rate, {**axes_for(by_rate, scenario_for(workload)), "metric": ()})
     contest.enter("hpa_default_windows", Hpa(), {})
     return contest
 

@@ -63,7 +63,8 @@ def compare(scenario: Scenario, tune: bool, sweep: bool, tell: Callable[[str], N
         "fixed": FixedFleet(),
         THRESHOLD: ThresholdPreset(),
         "hpa": Hpa(min_nodes=least if tune else 1),
-        "kpa": Kpa(min_nodes=least if tune else 1),
+        # With no scale-down delay, the search would rule out KPA's rate metric too soon.
+        "kpa": Kpa(min_nodes=least, hold=600) if tune else Kpa(),
         "clairvoyant": Clairvoyant(tidegate_scheduler=not len(scenario.workload.jobs)),
     }
     first, reported = None, scenario
