@@ -2,27 +2,23 @@
 
 from decimal import Decimal
 from typing import Annotated, Any, Literal, Self, get_args
+from urllib.parse import urlsplit
 
-from eth_utils.address import is_checksum_formatted_address, to_checksum_address
 from pydantic import AfterValidator, BaseModel, Field, model_validator
 
+from tidegate.addresses import Address
 from tidegate.chain.profiles import ChainProfile
 from tidegate.files import Section
 from tidegate.units import Currency, Duration, UnitError
 
 
-def checked_address(text: str) -> str:
-    try:
-        address = to_checksum_address(text)
-    except ValueError:
-        # The text is not repeated: a private key pasted by mistake must not reach a log.
-        raise ValueError("an address is 0x and 40 hex digits") from None
-    if is_checksum_formatted_address(text) and text != address:
-        raise ValueError(f"{text} fails its checksum, so it is probably mistyped")
-    return address
+def _checked_url(text: str) -> str:
+    parts = urlsplit(text)
+    if parts.scheme not in ("http", "https") or not parts.hostname:
+        raise ValueError("write a whole URL, such as https://gateway.example")
+    return text
 
 
-Address = Annotated[str, AfterValidator(checked_address)]
 Api = Literal["chat", "completions", "embeddings"]
 _IS_AMOUNT = object()
 Amount = Annotated[str, _IS_AMOUNT]
@@ -211,7 +207,7 @@ class Settings(Section):
     roles: Roles = Roles()
     registry: RegistrySettings = RegistrySettings()
     channel_notice_seconds: Duration = 3600
-    gateway_urls: list[str] = []
+    gateway_urls: list[Annotated[str, AfterValidator(_checked_url)]] = []
     pools: list[PoolSettings] = Field(min_length=1, max_length=64)
     solo: dict[str, Any] | None = Field(default=None, repr=False)
     """For a team that is its own only provider. `tidegate.solo` reads it."""
@@ -221,6 +217,19 @@ class Settings(Section):
         if len({pool.model for pool in self.pools}) < len(self.pools):
             raise ValueError("two pools serve the same model")
         return self
+
+
+class _PoolChanges(PoolSettings):
+    @model_validator(mode="after")
+    def _outlast_a_cold_start(self) -> Self:
+        """Left to `plan_update`, since a key that is not set keeps its live value and not its default."""
+        return self
+
+
+class Changes(Settings):
+    """The same file, read as changes to a live deployment."""
+
+    pools: list[_PoolChanges] = Field(min_length=1, max_length=64)  # type: ignore[assignment]
 
 
 def is_amount(section: type[BaseModel], key: str) -> bool:

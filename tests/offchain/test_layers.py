@@ -25,7 +25,9 @@ def test_only_the_chain_package_talks_to_web3():
     assert users == {"chain"}
 
 
-@pytest.mark.parametrize(("package", "barred"), [("drivers", "tidegate.chain"), ("scheduling", "tidegate")])
+@pytest.mark.parametrize(
+    ("package", "barred"), [("drivers", ("tidegate.chain", "tidegate.settings")), ("scheduling", "tidegate")]
+)
 def test_a_package_keeps_to_its_layer(package, barred):
     found = list(imports(PACKAGE / package))
     assert found

@@ -7,11 +7,12 @@ from typing import Self
 
 from pydantic import field_validator
 
+from tidegate.addresses import Address
 from tidegate.chain.abi import Contract, artifact
 from tidegate.chain.profiles import LOCAL_CHAIN_IDS, ChainProfile
 from tidegate.errors import TidegateError
 from tidegate.files import Section, read_file
-from tidegate.settings import Address, Api
+from tidegate.settings import Api
 from tidegate.units import Currency
 
 FORMAT_VERSION = 1

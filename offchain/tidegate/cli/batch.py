@@ -43,7 +43,7 @@ async def submit(session: Session, file: Path, within: str | None, model: str | 
                 f"{file}, line {largest.number}: needs {units:,} units; the limit is {intake.max_units:,}"
             )
         click.echo(f"{len(lines):,} requests, each at the {units:,} units that line {largest.number} needs.", err=True)
-        session.confirm("Pay", await client.quote_job(len(lines), units), yes)
+        await session.confirm_fee("Pay", lambda: client.quote_job(len(lines), units), yes)
         click.echo(await client.submit_job(requests, lifetime, [line.custom_id for line in lines]))
 
 

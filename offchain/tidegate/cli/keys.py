@@ -1,12 +1,11 @@
 """Commands for the fast lane's API keys."""
 
-import json
-from datetime import UTC, datetime
 from typing import Any
 
 import click
 
-from tidegate.cli.session import Session, with_session, yes_option
+from tidegate.cli.output import Moment, Money, format_moment, show_facts
+from tidegate.cli.session import ADDRESS, Session, json_option, with_session, yes_option
 from tidegate.errors import TidegateError
 
 
@@ -29,26 +28,21 @@ def key() -> None:
 @click.argument("amount")
 @click.option("--lifetime", default="90d", show_default=True, help="Until the channel closes by itself.")
 @click.option("--gateway", "url", help="Its URL.  [default: the deployment's first]")
-@click.option("--owner", help="The address that may close it and gets back the rest.  [default: yours]")
+@click.option("--owner", type=ADDRESS, help="Who may close it and gets back the rest.  [default: yours]")
 @yes_option
 @with_session
 async def create(session: Session, amount: str, lifetime: str, url: str | None, owner: str | None, yes: bool) -> None:
     """Deposit AMOUNT, such as "$5", and print a new key. It is shown only once."""
     from tidegate.gateway.keys import open_key
-    from tidegate.settings import checked_address
     from tidegate.units import parse_duration
 
     deployment, sender = session.deployment, session.sender
     units, seconds = _deposit(session, amount), parse_duration(lifetime)
-    try:
-        owner = owner and checked_address(owner)
-    except ValueError as error:
-        raise TidegateError(f"--owner: {error}") from None
     if not (url or deployment.gateway_urls):
         raise TidegateError("the deployment file lists no gateway; give --gateway")
     url = (url or deployment.gateway_urls[0]).rstrip("/").removesuffix("/v1")
     gateway = await _gateway_address(session, url)
-    session.confirm(f"Deposit with {url}", units, yes)
+    session.confirm(f"Deposit with {url}" + (f", for {owner} to own," if owner else ""), units, yes)
     opened = await open_key(sender, deployment, gateway, units, seconds, owner)
     click.echo(f"Opened channel {opened.channel}. Use this key with the base URL {url}/v1", err=True)
     click.echo(opened.text)
@@ -56,7 +50,7 @@ async def create(session: Session, amount: str, lifetime: str, url: str | None, 
 
 @key.command()
 @channel_argument
-@click.option("--json", "as_json", is_flag=True, help="With amounts in the currency's smallest unit.")
+@json_option
 @with_session
 async def show(session: Session, channel: int, as_json: bool) -> None:
     """Show a key's channel. The gateway's GET /v1/key also counts what is not settled yet."""
@@ -65,13 +59,12 @@ async def show(session: Session, channel: int, as_json: bool) -> None:
     amounts = {"deposit": state.deposit, "settled": state.spent, "left": state.deposit - state.spent}
     facts = {
         "state": "closed" if closed else "closing" if state.closing else "open",
-        **{name: units if as_json else session.deployment.currency.format(units) for name, units in amounts.items()},
-        "closes_at": state.closes_at if as_json else _moment(state.closes_at),
+        **{name: Money(units) for name, units in amounts.items()},
+        "closes_at": Moment(state.closes_at),
         "owner": state.owner,
         "gateway": gateway,
     }
-    lines = (f"{name.replace('_', ' '):<12}{value}" for name, value in facts.items())
-    click.echo(json.dumps(facts) if as_json else "\n".join(lines))
+    show_facts(facts, session.deployment.currency, as_json)
 
 
 @key.command("top-up")
@@ -106,7 +99,7 @@ async def close(session: Session, channel: int, wait: bool) -> None:
         state, _ = await _read(session, channel)
     if not await _is_closed(session, channel):
         then = "" if wait else " Run this again then, to take back what is left."
-        click.echo(f"The key has stopped. Its channel closes at {_moment(state.closes_at)}.{then}")
+        click.echo(f"The key has stopped. Its channel closes at {format_moment(state.closes_at)}.{then}")
         if not wait:
             return
         while not await _is_closed(session, channel):  # noqa: ASYNC110 - only the chain's clock can tell
@@ -145,9 +138,9 @@ async def _gateway_address(session: Session, url: str) -> str:
     """The address that the gateway gives for itself, if the chain agrees that it is one."""
     import aiohttp
 
+    from tidegate.addresses import checked_address
     from tidegate.chain.enums import Role
     from tidegate.inference import parse_object
-    from tidegate.settings import checked_address
     from tidegate.web.outbound import read_limited
 
     try:
@@ -158,10 +151,6 @@ async def _gateway_address(session: Session, url: str) -> str:
     if not (await session.chain.read(session.deployment.authority.has_role(Role.GATEWAY, address)))[0]:
         raise TidegateError(f"the server at {url} is not a gateway of this deployment")
     return address
-
-
-def _moment(timestamp: int) -> str:
-    return datetime.fromtimestamp(timestamp, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
 
 
 COMMANDS = [key]

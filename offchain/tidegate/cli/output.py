@@ -2,7 +2,8 @@
 
 import json
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
@@ -83,11 +84,26 @@ def _aligned(rows: list[list[str]]) -> str:
 
 
 def ask_first(question: str) -> None:
-    # The event loop's handler could not run while the prompt blocks, so Ctrl-C would do nothing.
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        click.confirm(question, abort=True, err=True)
+        with _interruptible():
+            click.confirm(question, abort=True, err=True)
     except click.Abort:
         raise click.ClickException("nothing was sent; answer y, or pass --yes") from None
+
+
+def ask_passphrase() -> str:
+    try:
+        with _interruptible():
+            return str(click.prompt("Passphrase", hide_input=True, err=True))
+    except click.Abort:
+        raise click.ClickException("the account needs its passphrase; type it, or set TIDEGATE_PASSPHRASE") from None
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """The event loop's handler could not run while a prompt blocks, so Ctrl-C would do nothing."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        yield
     finally:
         signal.signal(signal.SIGINT, previous)

@@ -3,7 +3,16 @@
 import click
 
 from tidegate.cli.admin import govern, safe_option
-from tidegate.cli.output import Moment, Money, format_moment, format_money, format_seconds, show_facts, show_table
+from tidegate.cli.output import (
+    Moment,
+    Money,
+    ask_first,
+    format_moment,
+    format_money,
+    format_seconds,
+    show_facts,
+    show_table,
+)
 from tidegate.cli.session import ADDRESS, Session, address_option, json_option, with_session, yes_option
 from tidegate.errors import TidegateError
 
@@ -79,7 +88,7 @@ async def slash(session: Session, address: str, amount: str, reason: str, safe: 
 @click.argument("address", type=ADDRESS)
 @with_session
 async def set_keeper(session: Session, address: str) -> None:
-    """Let the key of ADDRESS run your keeper. It can move none of your money."""
+    """Let the key of ADDRESS run your keeper. It can move none of your money. Your own address undoes this."""
     await session.sender.send(session.deployment.registry.set_keeper(address))
 
 
@@ -121,15 +130,17 @@ async def unbond(session: Session, amount: str | None) -> None:
 
 @stake.command()
 @to_option
+@yes_option
 @with_session
-async def withdraw(session: Session, to: str | None) -> None:
+async def withdraw(session: Session, to: str | None, yes: bool) -> None:
     """Take back stake that has finished unbonding."""
     from tidegate.chain.operations import withdraw_balance
 
     sender, registry = session.sender, session.deployment.registry
+    to = _recipient(session, "your free stake", to, yes)
     if (await session.chain.read(registry.get_provider(sender.address))).unbonding:
         await sender.send(registry.finish_unbonding())
-    if not (units := await withdraw_balance(sender, registry, session.whose(to))):
+    if not (units := await withdraw_balance(sender, registry, to)):
         raise TidegateError("no stake is free; run `tidegate stake unbond` first")
     click.echo(f"Withdrew {format_money(units, session.deployment.currency)}.")
 
@@ -156,21 +167,28 @@ async def show_rent(session: Session, address: str | None, as_json: bool) -> Non
 
 @rent.command()
 @to_option
+@yes_option
 @with_session
-async def collect(session: Session, to: str | None) -> None:
+async def collect(session: Session, to: str | None, yes: bool) -> None:
     """Withdraw all that you have earned, from every pool."""
     import asyncio
 
     from tidegate.chain.market import earnings
     from tidegate.chain.operations import withdraw_balance
 
-    sender, to, total = session.sender, session.whose(to), 0
+    sender, to, total = session.sender, _recipient(session, "all your earnings", to, yes), 0
     for owed in await earnings(session.chain, session.deployment, sender.address):
         allocator, queue = owed.pool.allocator, owed.pool.queue
         for start in range(0, len(owed.leases) if owed.accrued else 0, _LEASES_PER_CALL):
             await sender.send(allocator.collect_rent(owed.leases[start : start + _LEASES_PER_CALL]))
         total += sum(await asyncio.gather(*(withdraw_balance(sender, payer, to) for payer in (allocator, queue))))
     click.echo(f"Withdrew {format_money(total, session.deployment.currency)}.")
+
+
+def _recipient(session: Session, what: str, to: str | None, yes: bool) -> str:
+    if to not in (None, session.signer.address) and not yes:
+        ask_first(f"Send {what} to {to}?")
+    return session.whose(to)
 
 
 COMMANDS = [provider, stake, rent]

@@ -144,8 +144,10 @@ async def _price(session: Session, model: str | None, prompt: str, max_tokens: i
 async def _submit(
     session: Session, client: "AsyncClient", prompt: str, max_tokens: int, public: bool, yes: bool
 ) -> int:
-    _, fee = await _price(session, client.pool.model, prompt, max_tokens, public)
-    session.confirm("Publish the prompt and pay" if public else "Pay", fee, yes)
+    async def fee() -> int:
+        return (await _price(session, client.pool.model, prompt, max_tokens, public))[1]
+
+    await session.confirm_fee("Publish the prompt and pay" if public else "Pay", fee, yes)
     return await client.submit(prompt, max_tokens, public)
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tidegate.cli.output import ask_first, format_money
+from tidegate.cli.output import ask_first, ask_passphrase, format_money
 from tidegate.cli.running import run
 from tidegate.errors import TidegateError
 
@@ -54,7 +54,7 @@ class _Address(click.ParamType):
     name = "address"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
-        from tidegate.settings import checked_address
+        from tidegate.addresses import checked_address
 
         try:
             return checked_address(value)
@@ -71,8 +71,7 @@ def load_signer(account: str | None) -> "Signer":
     from tidegate.chain.signer import KeySigner, keystore_signer
 
     if account:
-        passphrase = os.environ.get("TIDEGATE_PASSPHRASE")
-        return keystore_signer(account, lambda: passphrase or click.prompt("Passphrase", hide_input=True, err=True))
+        return keystore_signer(account, lambda: os.environ.get("TIDEGATE_PASSPHRASE") or ask_passphrase())
     if key := os.environ.get("TIDEGATE_PRIVATE_KEY"):
         return KeySigner(key)
     raise TidegateError("this needs a key: name an Ape account with --account, or set TIDEGATE_PRIVATE_KEY")
@@ -116,6 +115,14 @@ class Session:
     def confirm(self, action: str, amount: int, yes: bool) -> None:
         if not yes:
             ask_first(f"{action} {format_money(amount, self.deployment.currency)}?")
+
+    async def confirm_fee(self, action: str, quote: Callable[[], Awaitable[int]], yes: bool) -> None:
+        """A question can stay open for long, and the client pays the fee of the moment at which it sends."""
+        if not yes:
+            self.confirm(action, agreed := await quote(), yes)
+            if (fee := await quote()) > agreed:
+                risen = format_money(fee, self.deployment.currency)
+                raise TidegateError(f"the fee has just risen to {risen}; run this again to pay that")
 
 
 def with_session(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:

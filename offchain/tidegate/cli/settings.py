@@ -75,9 +75,9 @@ async def apply(session: Session, file: Path, safe: str | None, yes: bool) -> No
 async def _preview(session: Session, file: Path, as_json: bool = False, err: bool = False) -> list["Call"]:
     from tidegate.chain.live_settings import plan_update
     from tidegate.files import read_file
-    from tidegate.settings import Settings
+    from tidegate.settings import Changes
 
-    currency, wanted = session.deployment.currency, read_file(file, Settings)
+    currency, wanted = session.deployment.currency, read_file(file, Changes)
     update = await plan_update(session.chain, session.deployment, wanted)
     effects = await _effects(session, update.calls) if update.calls else []
     if as_json:
@@ -86,6 +86,9 @@ async def _preview(session: Session, file: Path, as_json: bool = False, err: boo
         return update.calls
 
     lines = [] if update.changes else ["Nothing to change."]
+    if ignored := sorted(wanted.model_fields_set - {"registry", "pools"}):
+        remedy = " `tidegate role` changes roles." if "roles" in ignored else ""
+        lines.append(f"Not compared, and left as deployed: {', '.join(ignored)}.{remedy}")
     for change in update.changes:
         old, new = (_as_written(change.section, change.key, value, currency) for value in (change.old, change.new))
         lines.append(f"{f'{change.model}: ' if change.model else ''}{change.section}.{change.key}: {old} -> {new}")

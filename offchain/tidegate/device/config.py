@@ -5,11 +5,11 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from tidegate.addresses import Address
 from tidegate.device.iotex import IOTEX_CHAIN_ID
 from tidegate.drivers import NodeTemplate
 from tidegate.drivers.api import BareUrl, is_exposed
 from tidegate.files import Section
-from tidegate.settings import Address
 from tidegate.units import Duration
 
 

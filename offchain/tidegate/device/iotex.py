@@ -6,6 +6,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from tidegate.addresses import Address
 from tidegate.chain.ioid import IdentityClaim, look_up
 from tidegate.chain.rpc import connect
 from tidegate.chain.signer import Signer
@@ -13,7 +14,6 @@ from tidegate.drivers import DriverConfigError, DriverError, NodeTemplate
 from tidegate.drivers.device import DeviceDriver, DeviceOptions, NotTrusted
 from tidegate.drivers.device_messages import Proof, device_audience
 from tidegate.errors import TidegateError
-from tidegate.settings import Address
 from tidegate.web.tokens import TokenIssuer
 
 IOTEX_CHAIN_ID = 4689

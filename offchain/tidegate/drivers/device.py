@@ -12,13 +12,13 @@ from typing import Protocol, Self
 
 from pydantic import Field, model_validator
 
+from tidegate.addresses import Address
 from tidegate.drivers.api import BareUrl, CallFailed, PlatformApi, Refused, Reply, is_exposed
 from tidegate.drivers.credentials import MASK
 from tidegate.drivers.device_messages import Challenge, NodeList, Order, Proof, Renewal
 from tidegate.drivers.loading import DriverOptions
 from tidegate.drivers.polling import PollTimer
 from tidegate.drivers.protocol import CannotDeliver, DriverError, Node, NodeSpec, NodeState, NodeTag
-from tidegate.settings import Address
 
 log = logging.getLogger(__name__)
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from pydantic import Field
 
+from tidegate.addresses import Address
 from tidegate.drivers import NodeTemplate
 from tidegate.files import Section
-from tidegate.settings import Address
 from tidegate.units import Duration
 
 

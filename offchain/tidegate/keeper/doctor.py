@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tidegate.chain.deployment import Deployment, Pool
-from tidegate.chain.operations import stake_shortfall
+from tidegate.chain.operations import may_list, stake_shortfall
 from tidegate.chain.rpc import Chain
 from tidegate.chain.signer import Signer
 from tidegate.drivers import load_driver
@@ -78,9 +78,7 @@ class _Checks:
         return f"{coin.format(balance)} pays for about {balance // cost:,} transactions"
 
     async def approval(self) -> str:
-        standing = await self._chain.read(self._registry.get_provider(self._provider))
-        is_open = (await self._chain.read(self._registry.get_settings())).open_listing
-        if not (standing.approved or (is_open and not standing.banned)):
+        if not await may_list(self._chain, self._deployment, self._provider):
             raise TidegateError(f"ask the pool's curator to run `tidegate provider approve {self._provider}`")
         return "the provider may list offers"
 

@@ -1,4 +1,5 @@
-# A Tidegate deployment. `tidegate deploy` creates it, and `tidegate settings apply` changes it later.
+# A Tidegate deployment. `tidegate deploy` creates it, and `tidegate settings apply` changes `registry`
+# and `pools` later, and `tidegate role` the roles.
 # A commented value is the default, unless it is in CAPITALS. docs/settings.md has every key.
 
 # currency:

@@ -47,6 +47,8 @@ def test_settings_are_previewed_scheduled_and_then_applied(pool):
     assert (pool.json("settings show"), pool.json("admin pending")) == (before, [])
     Path("live.yaml").write_text(pool.run(None, "settings show"))
     assert pool.run(None, "settings preview live.yaml") == "Nothing to change.\n"
+    Path("roles.yaml").write_text(f"{{roles: {{monitors: [{SAFE}]}}, pools: [{{model: m}}]}}")
+    assert "left as deployed: roles. `tidegate role`" in pool.run("admin", "settings apply roles.yaml")
 
 
 def test_a_setting_that_must_fail_is_refused_before_the_delay(pool):
@@ -54,10 +56,18 @@ def test_a_setting_that_must_fail_is_refused_before_the_delay(pool):
         "model: m, scaling: {min_nodes: 17}": "min_nodes is 17, but must be from 0 to 16",
         "model: m, scaling: {min_nods: 1}": "scaling.min_nods: unknown key",
         "model: m, window: {bucket_count: 5}": "window.bucket_count is fixed at 20",
+        "model: m, intake: {request_lifetime: 10m}": "must be longer than leasing.start_seconds",
         "model: other": "--add-pools",
     }.items():
         Path("new.yaml").write_text(f"pools: [{{{text}}}]")
         assert expected in pool.refusal("admin", "settings apply new.yaml --yes")
+
+
+def test_a_change_is_checked_against_live_settings_and_not_the_defaults(terminal):
+    Path("tidegate.yaml").write_text("pools: [{model: m, intake: {request_lifetime: 2h}}]")
+    terminal.run("admin", "deploy")
+    Path("new.yaml").write_text("pools: [{model: m, leasing: {start_seconds: 1h}}]")
+    assert "leasing.start_seconds: 20m -> 1h" in terminal.run(None, "settings preview new.yaml")
 
 
 def test_a_tuned_file_leaves_prices_alone(pool):

@@ -4,15 +4,20 @@ import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
+import click
 import pytest
 
 from tests.offchain.cli.support import SAFE
 from tidegate.chain.enums import State
 from tidegate.chain.market import History
 from tidegate.chain.rpc import Chain, RpcError
+from tidegate.cli import session
+from tidegate.cli.output import ask_passphrase
+from tidegate.cli.running import run
 
 OFFER = "offer add --price '0.0018 ether' --slots 8 --url https://keeper.example --yes"
 
@@ -47,7 +52,8 @@ def test_a_provider_joins_earns_and_leaves_with_its_stake(pool):
         pool.wait(pool.sender("admin").send(allocator.attest([1], [])))
     (owed,) = pool.json("rent show", "provider")
     assert owed["rent_and_fast_lane"] >= 400 * 18 * 10**14 // 3600
-    pool.run("provider", f"rent collect --to {SAFE}")
+    assert "nothing was sent" in pool.refusal("provider", f"rent collect --to {SAFE}")
+    pool.run("provider", f"rent collect --to {SAFE}", "y")
     assert pool.json(f"balance --address {SAFE}")["wallet"] == owed["rent_and_fast_lane"]
     cheaper, dearer = (pool.json(f"join --price '{price} ether'") for price in ("0.001", "0.002"))
     assert (cheaper["likely_rent_a_day"], dearer["likely_rent_a_day"]) == (24 * 10**15, 0)
@@ -61,7 +67,8 @@ def test_a_provider_joins_earns_and_leaves_with_its_stake(pool):
     pool.run("provider", "stake unbond")
     assert "unbonding until" in pool.refusal("provider", "stake withdraw")
     pool.skip(3 * 86400)
-    pool.run("provider", f"stake withdraw --to {SAFE}")
+    assert "nothing was sent" in pool.refusal("provider", f"stake withdraw --to {SAFE}")
+    pool.run("provider", f"stake withdraw --to {SAFE} --yes")
     assert pool.json(f"balance --address {SAFE}")["wallet"] == owed["rent_and_fast_lane"] + 3 * per_node
 
 
@@ -118,6 +125,27 @@ def test_an_unanswered_request_is_refunded_to_the_balance(pool):
     assert "but only" in pool.refusal("client", "withdraw '2 ether'")
     pool.run("client", "withdraw")
     assert pool.json("balance", "client")["prepaid"] == 0
+
+
+def test_a_fee_that_rose_during_the_question_is_not_paid(pool, monkeypatch):
+    Path("dearer.yaml").write_text("pools: [{model: m, terms: {base_price: $5}}]")
+    pool.run("admin", "settings apply dearer.yaml --yes")
+    pool.skip(3600)
+    execution = pool.json(f"admin execute --safe {pool.address('admin')}")
+    with ThreadPoolExecutor() as elsewhere:
+        admin = pool.address("admin")
+        monkeypatch.setattr(session, "ask_first", lambda _: elsewhere.submit(pool.send_as, admin, execution).result())
+        assert "the fee has just risen" in pool.invoke("client", "submit Hi --public").stderr
+    assert pool.json("status")["waiting"] == 0
+
+
+def test_ctrl_c_at_the_passphrase_ends_the_command(monkeypatch):
+    async def unlock():
+        return ask_passphrase()
+
+    monkeypatch.setattr(click.termui, "hidden_prompt_func", lambda _: signal.raise_signal(signal.SIGINT) or "typed")
+    with pytest.raises(click.ClickException, match="needs its passphrase"):
+        run(unlock())
 
 
 def test_a_missing_deployment_and_undecodable_text_get_one_line(pool):
