@@ -35,6 +35,8 @@ class Start(Section):
     nonce: int
     first_block: int
     fingerprint: str = ""
+    begun: int = 0
+    """How many of the plan's calls may have been sent."""
 
 
 @dataclass(frozen=True)
@@ -73,10 +75,12 @@ class Rollout:
         for offset, call in enumerate(plan.calls[:done]):
             code = await chain.request("eth_getCode", created_address(deployer, start.nonce + offset), "latest")
             # Immutables make the code differ from the creation's, but not at its end.
-            if len(code) < 66 or bytes.fromhex(code[-64:]) not in call.data:
+            # The same contract with other settings ends alike, so the run must also have got that far.
+            if offset >= start.begun or len(code) < 66 or bytes.fromhex(code[-64:]) not in call.data:
                 raise TidegateError(f"{deployer} sent another transaction in between; delete {journal} to start again")
         # The calls after the creations can be repeated, except the last, which leaves the roles as planned.
-        if not existing and done == plan.creations and not await _misplaced_roles(chain, plan, settings, deployer):
+        reached_last = not existing and (done, start.begun) == (plan.creations, len(plan.calls))
+        if reached_last and not await _misplaced_roles(chain, plan, settings, deployer):
             done = len(plan.calls)
         return cls(sender, settings, plan, start.model_copy(update={"fingerprint": fingerprint}), done, bool(existing))
 
@@ -109,12 +113,12 @@ class Rollout:
 
     async def send(self, report: Report, journal: Path | None = None) -> Deployment:
         sender, chain = self.sender, self.sender.chain
-        if journal:
-            write_whole(journal, self.start)
         for offset, call in enumerate(self.remaining, self.done):
             # An endpoint that lags may count too few, which the sender allows for.
             if call.to is None and await chain.nonce(sender.address) > self.start.nonce + offset:
                 raise TidegateError(f"{sender.address} sent another transaction during the deployment; start again")
+            if journal and offset >= self.start.begun:
+                write_whole(journal, self.start.model_copy(update={"begun": offset + 1}))
             try:
                 report(call, await sender.send(call))
             except Reverted as error:

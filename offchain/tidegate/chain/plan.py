@@ -4,6 +4,7 @@ A contract's address follows from its deployer and nonce, so contracts that need
 other's addresses as immutables, and none has a set-up call that someone else could make first.
 """
 
+import math
 from dataclasses import dataclass, replace
 
 import rlp  # type: ignore[import-untyped]
@@ -12,7 +13,7 @@ from eth_utils.crypto import keccak
 from tidegate.chain.abi import ZERO_ADDRESS, Call, Contract, artifact, checksummed
 from tidegate.chain.deployment import Deployment, Pool
 from tidegate.chain.enums import Role
-from tidegate.chain.profiles import profile_for
+from tidegate.chain.profiles import LOCAL_CHAIN_IDS, profile_for
 from tidegate.errors import TidegateError
 from tidegate.settings import PoolSettings, Settings, in_units
 from tidegate.units import Currency
@@ -27,6 +28,9 @@ ROLE_FUNCTIONS: dict[str, dict[Role, list[str]]] = {
     "NodeAllocator": {Role.GUARDIAN: ["set_paused"], Role.MONITOR: ["attest"]},
 }
 """Every restricted function that is not named here is the admin's."""
+
+BLOCKS_PER_BUCKET = 4
+"""With fewer, a bucket's count says more about how many blocks fell into it than about demand."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,7 @@ def plan_deployment(
     )
     calls += [deployment.registry.add_pool(pool.allocator_address) for pool in pools]
     for pool, pool_settings in zip(pools, settings.pools, strict=True):
+        _require_long_buckets(pool_settings, deployment)
         if pool_settings.schedule:
             calls.append(pool.scaler.set_schedule([shift.packed() for shift in pool_settings.schedule]))
     calls.append(_assign_roles(deployment, settings, deployer))
@@ -85,6 +90,7 @@ def plan_more_pools(settings: Settings, deployment: Deployment, deployer: str, n
     shared = (deployment.currency, deployment.authority_address, deployment.registry_address)
     for pool_settings in settings.pools:
         if all(pool.model != pool_settings.model for pool in pools):
+            _require_long_buckets(pool_settings, deployment)
             pools.append(_place_pool(pool_settings, deployer, nonce + len(calls)))
             calls += _create_pool(pool_settings, pools[-1], *shared)
     if not calls:
@@ -112,6 +118,16 @@ def planned_holders(settings: Settings, deployer: str) -> dict[Role, dict[str, i
     holders = {role: dict.fromkeys([other] if given is None else given, 0) for role, (given, other) in named.items()}
     # Last, since the deployer needs its own power to grant the others.
     return holders | {Role.ADMIN: {admin: roles.admin_delay}}
+
+
+def _require_long_buckets(settings: PoolSettings, deployment: Deployment) -> None:
+    """A window is fixed for good. A local chain is exempt, since it may mine on demand."""
+    least = math.ceil(BLOCKS_PER_BUCKET * deployment.chain.block_seconds)
+    if settings.window.bucket_seconds < least and deployment.chain_id not in LOCAL_CHAIN_IDS:
+        raise TidegateError(
+            f"a bucket must span {BLOCKS_PER_BUCKET} blocks; "
+            f"set window.bucket_seconds of {settings.model} to at least {least}s"
+        )
 
 
 def _place_pool(settings: PoolSettings, deployer: str, nonce: int) -> Pool:

@@ -7,7 +7,7 @@ import pytest
 
 from tests.offchain.cli.support import SAFE
 from tidegate.chain import deploy as deploying
-from tidegate.chain.abi import Call, artifact
+from tidegate.chain.abi import ZERO_ADDRESS, Call, artifact
 from tidegate.chain.enums import Role
 from tidegate.chain.sender import Sender
 from tidegate.errors import TidegateError
@@ -68,6 +68,12 @@ def test_the_plan_sends_nothing_and_foretells_addresses_and_gas(terminal, monkey
 def test_nothing_is_spent_on_a_plan_that_must_fail(terminal):
     Path("bad.yaml").write_text("pools: [{model: m, leasing: {max_strikes: 11}}]")
     assert "max_strikes is 11, but must be from 1 to 10" in terminal.refusal("deployer", "deploy --settings bad.yaml")
+    for text, expected in {
+        f"roles: {{admin: {ZERO_ADDRESS}}}": "roles.admin: nobody holds the zero address",
+        "gateway_urls: [gateway.example]": "gateway_urls.0: write a whole URL",
+    }.items():
+        Path("bad.yaml").write_text(f"{text}\npools: [{{model: m}}]")
+        assert expected in terminal.refusal("deployer", "deploy --settings bad.yaml")
     terminal.rpc("anvil_setBalance", terminal.address("deployer"), "0x1")
     assert "send it at least" in terminal.refusal("deployer", "deploy")
 
@@ -89,6 +95,18 @@ def test_a_run_that_cannot_be_resumed_says_why(terminal, monkeypatch):
     Path("other.yaml").write_text(SETTINGS + "  - model: n\n")
     assert "the settings changed" in terminal.refusal("deployer", "deploy --settings other.yaml")
     terminal.wait(terminal.sender("deployer").send(artifact("JobProofs").deploy()))
+    assert "sent another transaction in between" in terminal.refusal("deployer", "deploy")
+
+
+def test_the_contracts_of_another_run_are_not_taken_for_ones_own(terminal, monkeypatch):
+    async def refused(*_):
+        raise TidegateError("gas is too dear")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Sender, "send", refused)
+        assert "too dear" in terminal.refusal("deployer", "deploy")
+    Path("other.yaml").write_text(SETTINGS.replace("model: m", "model: n"))
+    terminal.run("deployer", "deploy --settings other.yaml --deployment other.json")
     assert "sent another transaction in between" in terminal.refusal("deployer", "deploy")
 
 
@@ -132,5 +150,8 @@ def test_each_chain_gets_its_preset_and_asks_first(terminal):
         deployment = terminal.deployment
         assert (deployment.chain_id, deployment.chain.name) == (chain_id, name)
         assert deployment.currency.symbol == {137: "POL", 4689: "IOTX"}.get(chain_id, "ETH")
+    Path("short.yaml").write_text("{currency: {dollars: 2}, pools: [{model: n, window: {bucket_seconds: 9s}}]}")
+    for line in ("deploy --plan --settings short.yaml", "deploy --add-pools --settings short.yaml --yes"):
+        assert "window.bucket_seconds of n to at least 10s" in terminal.refusal("deployer", line)
     assert "live deployment" in terminal.refusal("deployer", "deploy --yes")
     assert "nothing was sent" in terminal.refusal("deployer", "deploy --deployment other.json")
