@@ -23,7 +23,11 @@ class ApeSigner:
             if not is_local():
                 raise TidegateError("name the account with --account; `ape accounts list` shows them")
             return cls(accounts.test_accounts[0])
-        account = accounts.load(alias)
+        try:
+            account = accounts.load(alias)
+        except (KeyError, ValueError):
+            # The alias is not repeated, since it may be a key given by mistake.
+            raise TidegateError("no such Ape account; `ape accounts list` shows them") from None
         if unattended and hasattr(account, "set_autosign"):
             account.set_autosign(True)
         return cls(account)
