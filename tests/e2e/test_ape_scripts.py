@@ -5,6 +5,7 @@ import json
 import shutil
 from contextlib import AsyncExitStack
 
+import aiohttp
 from eth_account import Account
 
 from tests.e2e.support import ROOT, tidegate
@@ -19,7 +20,7 @@ APE_TEST_ACCOUNT = Account.from_mnemonic("test test test test test test test tes
 async def test_deploy_and_keeper_scripts_serve_a_request(local, tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT)
     admin = await local.account("admin")
-    gateway_port, keeper_port = free_ports(2)
+    gateway_port, keeper_port, metrics_port = free_ports(3)
     deployment, settings, keeper_config = (tmp_path / name for name in ("out.json", "in.yaml", "keeper.yaml"))
     settings.write_text(f"""
         roles: {{admin: {admin.address}}}
@@ -53,7 +54,11 @@ async def test_deploy_and_keeper_scripts_serve_a_request(local, tmp_path, monkey
 
     async with AsyncExitStack() as programs:
         await programs.enter_async_context(
-            running("keeper", [*ape, "keeper", *where, "--config", keeper_config], tmp_path)
+            running(
+                "keeper",
+                [*ape, "keeper", *where, "--config", keeper_config, f"--metrics-port={metrics_port}"],
+                tmp_path,
+            )
         )
         for name in ("monitor", "gateway"):
             command = [shutil.which("tidegate"), name, "--config", tmp_path / f"{name}.yaml"]
@@ -63,6 +68,8 @@ async def test_deploy_and_keeper_scripts_serve_a_request(local, tmp_path, monkey
         as_client = shared | {"TIDEGATE_PRIVATE_KEY": local.keys["client"]}
         status, answer, errors = await asyncio.wait_for(tidegate("ask", "Hello?", "--yes", env=as_client), 120)
         assert (status, answer[:10]) == (0, "[stand-in]"), errors
+        async with aiohttp.request("GET", f"http://127.0.0.1:{metrics_port}/metrics") as reply:
+            assert "tidegate_gas_balance " in await reply.text()
 
         facts = json.loads((await tidegate("status", "--json", env=shared))[1])
         assert facts | {"requests_per_hour": 1, "level": "low", "target": 1, "active": 1} == facts

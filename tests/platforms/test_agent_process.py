@@ -1,5 +1,6 @@
 """`tidegate device-agent` as a process of its own."""
 
+import json
 import ssl
 import time
 from dataclasses import replace
@@ -11,6 +12,7 @@ import trustme
 from tests.offchain.drivers.fakes.devices import new_key
 from tests.offchain.drivers.support import API_KEY, SCOPE, answer, eventually, listed_as, spec
 from tidegate.chain.signer import KeySigner
+from tidegate.devnet.processes import free_ports
 from tidegate.drivers import DriverError, NodeState, load_driver, standin_template
 from tidegate.drivers.device_messages import device_audience
 from tidegate.web.tokens import TokenIssuer
@@ -51,3 +53,20 @@ async def test_the_agent_serves_tls_and_the_driver_checks_its_certificate(ioid, 
             assert await reply.json() == {"nodes": [], "models": ["stand-in"]}
         with pytest.raises(DriverError, match="CertificateError"):
             await closing(load_driver("iotex", ioid.options(device), standin_template(), KEEPER)).check()
+
+
+async def test_the_agent_has_json_logs_health_and_metrics(ioid, tmp_path):
+    device, (port,) = await ioid.new_device(tmp_path), free_ports(1)
+    async with (
+        device.process(KEEPER.address, "--log-format=json", f"--metrics-port={port}") as agent,
+        aiohttp.ClientSession(f"http://127.0.0.1:{port}") as session,
+    ):
+
+        async def is_healthy():
+            return (await session.get("/health")).ok
+
+        await eventually(is_healthy)
+        metrics = await (await session.get("/metrics")).text()
+    assert 'tidegate_loop_healthy{loop="ending expired nodes"} 1.0' in metrics
+    assert "tidegate_chain_readable" not in metrics
+    assert "obeys" in json.loads(agent.log.read_text().splitlines()[0])["message"]

@@ -12,8 +12,7 @@ from tidegate.chain.rpc import connect
 from tidegate.chain.sender import Sender
 from tidegate.chain.verification import publish_sources, require_explorer
 from tidegate.cli.deploy import deploy_options, roll_out
-from tidegate.cli.logs import log_to_stderr
-from tidegate.cli.programs import keeper_config_option
+from tidegate.cli.programs import keeper_config_option, observation_options, observing
 from tidegate.cli.running import run
 from tidegate.cli.session import deployment_option
 from tidegate.files import read_file
@@ -59,13 +58,15 @@ def _publish(deployment: Deployment) -> None:
 @keeper_config_option
 @deployment_option
 @account_option
-def keeper(config: Path, deployment: Path, account: str | None) -> None:
+@observation_options
+def keeper(config: Path, deployment: Path, account: str | None, **observation: Any) -> None:
     """Run a keeper that signs with an Ape account."""
 
     async def work() -> None:
         loaded, settings = Deployment.load(deployment), read_file(config, KeeperConfig)
         async with connect(connected_url(), loaded) as chain:
-            await run_keeper(Sender(chain, ApeSigner.load(account, unattended=True), unattended=True), loaded, settings)
+            sender = Sender(chain, ApeSigner.load(account, unattended=True), unattended=True)
+            async with observing(**observation, source=(chain, loaded), account=sender.address):
+                await run_keeper(sender, loaded, settings)
 
-    log_to_stderr()
     run(work())

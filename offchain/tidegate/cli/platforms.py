@@ -1,11 +1,11 @@
 """Commands for a node operator's set-up and devices."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
-from tidegate.cli.logs import log_to_stderr
-from tidegate.cli.programs import keeper_config_option
+from tidegate.cli.programs import keeper_config_option, observation_options, observing
 from tidegate.cli.running import run
 from tidegate.cli.session import FILE, Session, with_session
 
@@ -28,7 +28,8 @@ async def doctor(session: Session, config: Path) -> None:
 
 @click.command("device-agent")
 @click.option("--config", type=FILE, default="device.yaml", show_default=True, help="The agent's settings.")
-def device_agent(config: Path) -> None:
+@observation_options
+def device_agent(config: Path, **observation: Any) -> None:
     """Let a keeper run allow-listed models on this machine. TIDEGATE_DEVICE_KEY holds the device's ioID key."""
 
     async def work() -> None:
@@ -37,9 +38,9 @@ def device_agent(config: Path) -> None:
         from tidegate.drivers.credentials import require_credential
         from tidegate.files import read_file
 
-        await run_agent(read_file(config, AgentConfig), require_credential("TIDEGATE_DEVICE_KEY"))
+        async with observing(**observation):
+            await run_agent(read_file(config, AgentConfig), require_credential("TIDEGATE_DEVICE_KEY"))
 
-    log_to_stderr()
     run(work())
 
 

@@ -2,41 +2,62 @@
 
 import functools
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from tidegate.cli.logs import log_format_option, log_to_stderr
 from tidegate.cli.session import FILE, Session, with_session
 
+if TYPE_CHECKING:
+    from tidegate.chain.deployment import Deployment
+    from tidegate.chain.rpc import Chain
+
 keeper_config_option = click.option(
     "--config", type=FILE, default="keeper.yaml", show_default=True, help="The keeper's settings."
 )
 
+T = TypeVar("T")
 Program = Callable[..., Awaitable[None]]
 
 
+def observation_options(command: Callable[..., T]) -> Callable[..., T]:
+    port = click.option("--metrics-port", type=click.IntRange(1, 65535), help="Serve /health and /metrics here.")
+    host = click.option("--metrics-host", default="127.0.0.1", show_default=True)
+    return log_format_option(port(host(command)))
+
+
+def observing(
+    log_format: str,
+    metrics_host: str,
+    metrics_port: int | None,
+    source: "tuple[Chain, Deployment] | None" = None,
+    account: str | None = None,
+) -> AbstractAsyncContextManager[None]:
+    """Gives a program its log, and its health and metrics endpoints."""
+    log_to_stderr(log_format)
+    if metrics_port is None:
+        return nullcontext()
+
+    from tidegate.status.metrics import serving_metrics
+
+    return serving_metrics(metrics_host, metrics_port, source, account)
+
+
 def long_running(signs: bool = True) -> Callable[[Program], Program]:
-    """Gives a program its log, and its health and metrics endpoints. Goes below `with_session`."""
+    """`observing`, for a command below `with_session`."""
 
     def decorate(program: Program) -> Program:
-        @log_format_option
-        @click.option("--metrics-port", type=click.IntRange(1, 65535), help="Serve /health and /metrics here.")
-        @click.option("--metrics-host", default="127.0.0.1", show_default=True)
+        @observation_options
         @functools.wraps(program)
         async def observed(
             session: Session, log_format: str, metrics_port: int | None, metrics_host: str, **options: Any
         ) -> None:
-            log_to_stderr(log_format)
-            if metrics_port is None:
-                return await program(session, **options)
-
-            from tidegate.status.metrics import serving_metrics
-
-            account = session.signer.address if signs else None
-            async with serving_metrics(session.chain, session.deployment, account, metrics_host, metrics_port):
-                return await program(session, **options)
+            account = session.signer.address if signs and metrics_port else None
+            async with observing(log_format, metrics_host, metrics_port, (session.chain, session.deployment), account):
+                await program(session, **options)
 
         return observed
 

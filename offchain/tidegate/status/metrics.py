@@ -36,8 +36,10 @@ _MONEY = {
 
 @asynccontextmanager
 async def serving_metrics(
-    chain: Chain, deployment: Deployment, account: str | None, host: str, port: int
+    host: str, port: int, source: tuple[Chain, Deployment] | None, account: str | None
 ) -> AsyncIterator[None]:
+    """`source` is None for a program that reads no chain."""
+
     async def health(_: web.Request) -> web.Response:
         ailing = sorted({loop.name for loop in LOOPS if not loop.is_healthy()})
         return web.json_response({"ailing": ailing}, status=200 if LOOPS and not ailing else 503)
@@ -47,17 +49,8 @@ async def serving_metrics(
         healthy = Gauge("tidegate_loop_healthy", "0 while a loop fails or hangs.", ["loop"], registry=registry)
         for loop in sorted(LOOPS, key=lambda loop: not loop.is_healthy()):
             healthy.labels(loop.name).set(loop.is_healthy())
-        reachable = Gauge("tidegate_chain_readable", "Whether this scrape read the chain.", registry=registry)
-        try:
-            async with asyncio.timeout(CHAIN_SECONDS):
-                snapshots = await asyncio.gather(*(take_snapshot(chain, deployment, p) for p in deployment.pools))
-                if account:
-                    gas = await chain.balance(account) / 1e18
-                    Gauge("tidegate_gas_balance", "The program's key's coin.", registry=registry).set(gas)
-            _add_pools(registry, snapshots, 10**deployment.currency.decimals)
-            reachable.set(1)
-        except (TidegateError, TimeoutError):
-            reachable.set(0)
+        if source:
+            await _add_chain(registry, *source, account)
         body = generate_latest(REGISTRY) + generate_latest(registry)
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
@@ -65,6 +58,20 @@ async def serving_metrics(
     app.add_routes([web.get("/health", health), web.get("/metrics", metrics)])
     async with listening(app, host, port):
         yield
+
+
+async def _add_chain(registry: CollectorRegistry, chain: Chain, deployment: Deployment, account: str | None) -> None:
+    reachable = Gauge("tidegate_chain_readable", "Whether this scrape read the chain.", registry=registry)
+    try:
+        async with asyncio.timeout(CHAIN_SECONDS):
+            snapshots = await asyncio.gather(*(take_snapshot(chain, deployment, p) for p in deployment.pools))
+            if account:
+                gas = await chain.balance(account) / 1e18
+                Gauge("tidegate_gas_balance", "The program's key's coin.", registry=registry).set(gas)
+        _add_pools(registry, snapshots, 10**deployment.currency.decimals)
+        reachable.set(1)
+    except (TidegateError, TimeoutError):
+        reachable.set(0)
 
 
 def _add_pools(registry: CollectorRegistry, snapshots: list[Snapshot], units_per_coin: int) -> None:

@@ -72,11 +72,11 @@ class Device:
         return {"keeper": keeper, "models": {"stand-in": standin_template().model_dump()}, **place, **changes}
 
     @asynccontextmanager
-    async def process(self, keeper, **changes):
+    async def process(self, keeper, *options, **changes):
         config, key_file = self.folder / f"{self.address}.json", self.folder / f"{self.address}.key"
         config.write_text(json.dumps(self.config(keeper, **changes)))
         key_file.write_text(self.key)
-        command = [sys.executable, "-m", "tidegate", "device-agent", "--config", config]
+        command = [sys.executable, "-m", "tidegate", "device-agent", "--config", config, *options]
         async with running("agent", command, self.folder, {"TIDEGATE_DEVICE_KEY_FILE": str(key_file)}) as agent:
             await agent.wait_for_port(self.port)
             yield agent
