@@ -8,7 +8,7 @@ from tidegate.backtest.candidate import ThresholdPreset, Tidegate, rate_nodes
 from tidegate.backtest.rivals import Clairvoyant, FixedFleet, Hpa, Kpa
 from tidegate.backtest.scenario import Scenario
 from tidegate.backtest.tuning import Trial, Tuner
-from tidegate.settings import PoolSettings
+from tidegate.settings import PoolSettings, Shift
 
 TIDEGATE, THRESHOLD = "tidegate", "threshold"
 
@@ -84,4 +84,8 @@ def compare(scenario: Scenario, tune: bool, sweep: bool, tell: Callable[[str], N
             for factor in (0.8, 0.9, 1.15):
                 tuner.run(replace(chosen[name].policy, headroom=min(capacity * factor - 1, 2)))
         trials[name] = list(tuner.trials.values())
-    return Comparison(reported, first, chosen[TIDEGATE].policy.settings(reported.pool), chosen, trials)
+    settings = chosen[TIDEGATE].policy.settings(reported.pool)
+    if scenario.schedule:
+        # A headroom that was tuned beside these shifts holds only with them.
+        settings = settings.model_copy(update={"schedule": [Shift.unpack(*shift) for shift in scenario.schedule]})
+    return Comparison(reported, first, settings, chosen, trials)

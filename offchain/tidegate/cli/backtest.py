@@ -190,10 +190,12 @@ def _compare(options: dict[str, Any], pool: "PoolSettings | None") -> "Compariso
     def given(kind: Any) -> dict[str, Any]:
         return {item.name: options[item.name] for item in fields(kind) if options.get(item.name) is not None}
 
-    conditions, schedule = Conditions(**given(Conditions)), options["shifts"]
+    conditions, schedule = Conditions(**given(Conditions)), options["shifts"] or None
+    if not schedule and pool and pool.schedule is not None:
+        schedule = [shift.packed() for shift in pool.schedule]
     if options["look_back"]:
         live, live_schedule = run(_ask_pool(options, None))
-        pool, schedule = pool or live, schedule or live_schedule
+        pool, schedule = pool or live, live_schedule if schedule is None else schedule
     slots = options["slots"] or (pool.scaling if pool else Scaling()).node_slots
     reading = Reading(**given(Reading), peak_slots=options["peak_nodes"] and options["peak_nodes"] * slots)
     workload: Workload
@@ -213,7 +215,7 @@ def _compare(options: dict[str, Any], pool: "PoolSettings | None") -> "Compariso
     pool = pool or default_pool(options["model"] or "stand-in", slots, workload, conditions)
     pool = with_changes(pool, scaling={name: value for name, value in fleet.items() if value is not None})
     warm_up = default_warm_up(workload, conditions) if options["warm_up"] is None else options["warm_up"]
-    scenario = Scenario(workload, pool, conditions, warm_up, workload.span, schedule)
+    scenario = Scenario(workload, pool, conditions, warm_up, workload.span, schedule or ())
     with Console(stderr=True).status("Starting") as status:
         return compare(scenario, options["tune"], bool(options["plot_file"]), lambda n: status.update(f"Running {n}"))
 

@@ -39,6 +39,22 @@ def test_json_has_every_policy_and_follows_the_options(backtest):
     assert report["policies"]["hpa"]["gas"] == 0
 
 
+def test_the_settings_files_schedule_counts_unless_a_shift_replaces_it(backtest):
+    Path("mine.yaml").write_text("pools:\n- model: mine\n  schedule: [{start: '00:00', length: 1d, nodes: 9}]\n")
+
+    def node_hours(*options):
+        report = backtest("[b]day.csv", "--settings", "mine.yaml", "--warm-up", "1h", "--json", *options).stdout
+        return json.loads(report)["policies"]["tidegate"]["node_hours"]
+
+    assert (node_hours(), node_hours("--shift", "daily 00:00 1d 7")) == (27, 21)
+
+
+def test_tuned_settings_keep_the_shifts_that_they_were_tuned_with(backtest):
+    backtest("[b]day.csv", "--tune", "--shift", "mon,fri 01:30 2h 6")
+    [shift] = read_file(Path("tuned.yaml"), Settings).pools[0].schedule
+    assert dict(shift) == {"days": ["mon", "fri"], "start": "01:30", "length": 7200, "nodes": 6}
+
+
 def test_with_no_trace_the_week_is_labelled_synthetic(backtest):
     report = json.loads(backtest("--json", "--scale", "0.002", "--warm-up", "160h").stdout)
     assert "synthetic" in report["trace"]
