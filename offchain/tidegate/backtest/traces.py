@@ -112,7 +112,19 @@ def _tabulate(name: str, delimiter: str, rows: Iterator[Row], reading: Reading) 
     times, amounts, seconds, units, due = np.frombuffer(values).reshape(-1, 5).T
     if not clock.dated:
         times = _in_seconds(name, times, reading.time_unit, "time_ms" in first or "mooncake" in first)
+        if "date" in first and "time" in first and times.max() < _EARLIEST_UNIX_TIME:
+            raise FileError(f"{name} has dates, but its times are not like 18:15:46; reformat them, or drop a column")
+    elif kind == "request" and _lost_its_seconds(times[np.isnan(due)]):
+        raise FileError(
+            f"{name}: every time is a whole minute, so requests would arrive in false bursts; "
+            "save the times with their seconds, or add a 'count' column of 1s to spread them"
+        )
     return Table(times, amounts, seconds, units, due, kind)
+
+
+def _lost_its_seconds(times: Array) -> bool:
+    """A spreadsheet saves a date as it shows it, which is often to the minute."""
+    return not (times % MINUTE).any() and 1 < len(np.unique(times)) < len(times)
 
 
 def _in_seconds(name: str, times: Array, unit: str | None, milliseconds: bool) -> Array:

@@ -72,6 +72,12 @@ def test_what_is_ambiguous_can_be_stated(read):
     assert read("time\n0\n2", time_unit="min").arrivals.tolist() == [0, 120]
 
 
+def test_rows_to_the_minute_are_spread_once_they_have_a_count(read):
+    arrivals = read("time,count\n11/16/2023 18:15,1\n11/16/2023 18:15,1\n11/16/2023 18:16,1\n").arrivals
+    assert (arrivals // 60).tolist() == [0, 0, 1]
+    assert arrivals[0] != arrivals[1]
+
+
 def test_durations_beat_tokens_and_the_option_beats_both(read):
     content = "time,duration_ms,output_tokens\n" + "".join(f"{n},1500,900\n" for n in range(2000))
     assert set(read(content).seconds) == {1.5}
@@ -142,6 +148,8 @@ def test_servegen_clients_add_up_and_gaps_in_collection_are_bridged(read):
         ("time\n01/02/2024 10:00\n", "line 2: '01/02/2024' could be several dates"),
         ("time\n15:46.7\n", "line 2: .* --time-format"),
         ("time\n1.70016E+12\n", "line 2: a spreadsheet has rounded"),
+        ("time\n11/16/2023 18:15\n11/16/2023 18:15\n11/16/2023 18:16\n", "every time is a whole minute"),
+        ("date,time\n2023-11-16,0.76\n2023-11-17,0.25\n", "has dates, but its times are not like 18:15:46"),
         ("time\n45246.76\n", "may be a spreadsheet's dates"),
         ("time\n0\n99999999\n", "the limit is 366"),
         ("time,count\n0,1e12\n60,1\n", "the limit is 20,000,000"),
