@@ -14,7 +14,7 @@ demo: setup
 	tidegate demo
 
 test: setup
-	ape compile
+	ape compile --force
 	ape test --numprocesses=3 --dist=loadfile
 
 test-browser: setup

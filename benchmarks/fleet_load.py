@@ -68,9 +68,9 @@ class Load:
         fee = await stack.chain.read(stack.pool.queue.quote(request.units()))
         call = stack.pool.queue.submit(item.commitment(), request.units(), fee).paying(fee)
         await stack.chain.request("anvil_impersonateAccount", client.address)
-        first = await stack.chain.nonce(client.address)
+        first, fixed = await stack.chain.nonce(client.address), {"gas": hex(250_000), "gasPrice": hex(10**9)}
         for nonce in range(first, first + count):
-            transaction = as_request(call, client.address) | {"gas": hex(250_000), "gasPrice": hex(10**9), "nonce": hex(nonce)}
+            transaction = as_request(call, client.address) | fixed | {"nonce": hex(nonce)}
             await stack.chain.request("eth_sendTransaction", transaction)
             if nonce % 100 == 0:
                 await stack.chain.request("evm_mine")

@@ -1,6 +1,7 @@
 """Puts npm's solc, anvil and forge where Ape looks for them, all inside the virtual environment."""
 
 import json
+import shutil
 import sys
 import sysconfig
 from pathlib import Path
@@ -18,6 +19,10 @@ for link, target in links.items():
     link.unlink(missing_ok=True)
     link.symlink_to(target)
     target.chmod(0o755)
+
+# Ape copies OpenZeppelin into contracts/.cache, and then sees only the first 500 files under contracts/. Half of the
+# copy would be these prebuilt artifacts, which nothing here uses.
+shutil.rmtree(root / "node_modules/@openzeppelin/contracts/build", ignore_errors=True)
 
 # Python runs this line at start-up, so Ape finds the compiler without anything in the home folder.
 Path(sysconfig.get_path("purelib"), "tidegate_solc.pth").write_text(

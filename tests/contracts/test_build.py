@@ -61,13 +61,19 @@ def test_the_admins_role_number_is_the_access_managers(world):
 
 
 def test_the_packaged_artifacts_equal_a_fresh_compile():
-    # Imported here, since importing Ape takes seconds.
+    # `make test` has just built afresh. Imported here, since importing Ape takes seconds.
     from scripts.artifacts import FOLDER, compiled_artifacts
 
     packaged = {path.name: path.read_text("utf-8") for path in FOLDER.iterdir()}
     fresh = compiled_artifacts()
     stale = sorted(name for name in packaged | fresh if packaged.get(name) != fresh.get(name))
     assert stale == [], "run `make artifacts`"
+
+
+def test_ape_sees_every_source(project):
+    """It stops looking after 500 files, its own copy of OpenZeppelin included."""
+    ours = {path for path in (ROOT / "contracts").rglob("*.sol") if ".cache" not in path.parts}
+    assert set(project.sources.paths) == ours
 
 
 def test_a_consumer_compiles_in_a_separate_foundry_project_with_default_settings(tmp_path):

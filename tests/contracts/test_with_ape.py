@@ -40,7 +40,8 @@ def test_a_request_rents_a_node_and_is_answered(pool, accounts):
 
     fee = pool.queue.quote(500)
     pool.queue.submit(COMMITMENT, 500, fee, value=fee, sender=client)
-    assert pool.allocator.signal()[0].signal == Signal.UP
+    _, _, _, signal, target, *_ = pool.allocator.signal().decision
+    assert (signal, target) == (Signal.UP, 1)
     (opened,) = pool.allocator.rebalance(sender=client).events.filter(pool.allocator.LeaseOpened)
     pool.allocator.attest([opened.lease], [], sender=operator)
     assert pool.allocator.getLease(opened.lease).state == State.ACTIVE
