@@ -51,6 +51,9 @@ def test_a_lease(world, slots):
     expected |= {"strikes": 0, "attested_at": world.now}
     assert world.lease(lease)._asdict() == expected
 
+    world.skip(119)
+    with world.chain.isolated():
+        assert world.rebalance().value == 1
     world.skip(600)
     assert not world.read(world.allocator.standing(lease)).live
     world.rebalance()

@@ -203,6 +203,7 @@ class TestDeadlines:
         world.skip(1)
         receipt = world.expire([0, request, request, 99])
         receipt.check("Ended", id=request, lease=0, outcome=Outcome.EXPIRED, output=bytes(32))
+        assert [event.name for event in receipt.events] == ["Ended", "Refunded"]
         assert (receipt.value, owed(world, world.queue, world.client), treasury_share(world)) == (
             1,
             REFUND,
