@@ -94,7 +94,7 @@ def test_it_earns_more_than_one_that_does_not_serve(world, honest_profit, outcom
     assert profit(world, outcome, monitor_notices) < honest_profit
 
 
-def test_the_fee_share_covers_the_gas_from_two_requests_at_a_time(world):
+def test_the_share_of_even_a_lone_request_covers_its_gas(world):
     with world.chain.isolated():
         lease = world.active_lease()
         provider = Provider(world, Outcome.DELIVERED)
@@ -103,7 +103,6 @@ def test_the_fee_share_covers_the_gas_from_two_requests_at_a_time(world):
             world.submit()
         provider.serve(lease)
         earned, gas = world.read(world.queue.balance_of(world.provider)), provider.gas
-        world.submit()
         world.submit()
         provider.serve(lease)
         assert world.read(world.queue.balance_of(world.provider)) - earned > (provider.gas - gas) * GAS_PRICE
