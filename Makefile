@@ -6,7 +6,7 @@ export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
 export TIDEGATE_LLAMA_SERVER ?= llama-server
 export TIDEGATE_REAL_MODEL ?= $(CURDIR)/.build/model/smollm2.gguf
 
-.PHONY: setup demo test test-browser test-docs test-install test-platforms test-real-model bench-scaling fuzz audit chaos chaos-short bench bench-load lint format artifacts lock
+.PHONY: setup demo test test-browser test-docs test-install test-platforms test-real-model bench-scaling fuzz audit chaos chaos-short bench bench-load bench-commands lint format artifacts lock
 
 setup: .venv/ready
 
@@ -60,6 +60,9 @@ bench: setup $(TIDEGATE_REAL_MODEL)
 
 bench-load: setup
 	python -m benchmarks.fleet_load
+
+bench-commands: setup
+	python -m benchmarks.commands
 
 lint: setup
 	ruff check

@@ -1,4 +1,6 @@
-"""Times the commands and the client's calls on a small and a large deployment: `python -m benchmarks.commands`.
+"""Times the commands and the client's calls on a small and a large deployment: `make bench-commands`.
+
+Writes benchmarks/commands.json.
 
 Commands run in this process, on an anvil that mines at once, so the figures leave out Python's start and the wait for
 blocks. The count of RPC requests says what a remote endpoint would add.
@@ -6,6 +8,7 @@ blocks. The count of RPC requests says what a remote endpoint would add.
 
 import asyncio
 import contextlib
+import json
 import os
 import subprocess
 import sys
@@ -153,15 +156,16 @@ def start_up(*arguments):
 
 
 def main():
-    print(f"`tidegate --help`: {start_up('-m', 'tidegate', '--help'):.2f} s")
-    print(f"Imports of a command that signs: {start_up('-c', 'import tidegate.cli, tidegate.chain.sender'):.2f} s")
-    results = []
-    for size in SIZES.values():
+    figures = {
+        "help_seconds": round(start_up("-m", "tidegate", "--help"), 2),
+        "signing_imports_seconds": round(start_up("-c", "import tidegate.cli, tidegate.chain.sender"), 2),
+    }
+    for name, size in SIZES.items():
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
-            results.append(measure(size, Path(folder)))
-    print(f"Load average: {os.getloadavg()[0]:.1f}\n\n| Command | Small | Large |\n| --- | --- | --- |")
-    for name in sorted(results[1], key=results[1].get, reverse=True):
-        print(f"| `{name}` | " + " | ".join("{:.2f} s, {} requests".format(*each[name]) for each in results) + " |")
+            timings = sorted(measure(size, Path(folder)).items(), key=lambda timing: timing[1], reverse=True)
+        figures[name] = {command: "{:.2f} s, {} requests".format(*timing) for command, timing in timings}
+    print(text := json.dumps(figures | {"load_average": round(os.getloadavg()[0], 1)}, indent=2))
+    Path(__file__).with_suffix(".json").write_text(text + "\n")
 
 
 if __name__ == "__main__":
