@@ -88,7 +88,10 @@ async def test_nodes_stop_at_their_expiry_when_the_chain_is_out_of_reach(local):
         relay_to(local.url) as relay,
         local_stack(replace(local, url=relay.url), one_node(8), PROVIDERS[:1], NODE) as stack,
     ):
-        await until(lambda: is_active(stack))
+        # Only an answer shows that the keeper has seen its lease active. Until then it goes by the start deadline.
+        await local.account("client")
+        async with stack.client("client") as client:
+            await client.ask("Hello", 1)
         relay.status = 503
         expiry = (await open_leases(stack))[1].expiry
         await until(lambda: not stack.node_pid(1, 1))
