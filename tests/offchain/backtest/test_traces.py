@@ -34,7 +34,7 @@ def rows(header, *times, delimiter=",", tokens=(("1500", "30"), ("0", "60"), ("3
 HEADER = "Time,Prompt tokens,Completion tokens"
 SAME_AS_AZURE = {
     "plain": AZURE,
-    "gzip": gzip.compress(AZURE.encode()),
+    "gzip": gzip.compress(AZURE.encode(), mtime=0),
     "excel": b"\xef\xbb\xbf" + AZURE.replace("\n", "\r\n").encode(),
     "old mac": AZURE.replace("\n", "\r"),
     "unicode text": AZURE.replace(",", "\t").encode("utf-16"),
@@ -159,7 +159,7 @@ def test_servegen_clients_add_up_and_gaps_in_collection_are_bridged(read):
         ('{"time": 1}\n{"time": \n', "line 2: each line must be one whole JSON object"),
         ('[{"time": 1}]', "line 1: each line must be"),
         (b"PK\x03\x04rest", "save it as CSV"),
-        (gzip.compress(AZURE.encode())[:-20], "can't read"),
+        (gzip.compress(AZURE.encode(), mtime=0)[:-20], "can't read"),
     ],
 )
 def test_a_fault_is_named(read, content, message):
