@@ -19,6 +19,7 @@ from tidegate.chain.operations import (
     missing_stake,
     require_acceptable,
 )
+from tidegate.chain.roles import holds_role
 from tidegate.chain.sender import Sender
 from tidegate.drivers import load_driver
 from tidegate.errors import TidegateError
@@ -80,7 +81,7 @@ class Setup:
             raise TidegateError("solo.keeper.provider must be left out, since one key does everything")
         needed = [Role.MONITOR, Role.GATEWAY]
         for role in needed if await may_list(chain, deployment, sender.address) else [*needed, Role.CURATOR]:
-            if not (await chain.read(deployment.authority.has_role(role, sender.address)))[0]:
+            if not await holds_role(chain, deployment, role, sender.address):
                 remedy = f"use the key that deployed, or run `tidegate role grant {role.name.lower()} {sender.address}`"
                 raise TidegateError(f"{sender.address} is no {role.name.lower()}; {remedy}")
         listing = await _listing(sender, deployment, pool, solo)

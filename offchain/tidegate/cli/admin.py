@@ -153,9 +153,10 @@ async def grant(session: Session, name: str, address: str, delay: str | None, sa
 async def revoke(session: Session, name: str, address: str, safe: str | None, yes: bool) -> None:
     """Admin: take a role from ADDRESS."""
     from tidegate.chain.enums import Role
+    from tidegate.chain.roles import holds_role
 
     authority, revoked = session.deployment.authority, Role[name.upper()]
-    if not (await session.chain.read(authority.has_role(revoked, address)))[0]:
+    if not await holds_role(session.chain, session.deployment, revoked, address):
         raise TidegateError(f"{address} is no {name}; `tidegate role list` shows who is")
     if revoked == Role.ADMIN and address == session.whose(safe):
         raise TidegateError("that could leave no admin; grant the role to your successor, who then revokes yours")

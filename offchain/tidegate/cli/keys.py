@@ -140,6 +140,7 @@ async def _gateway_address(session: Session, url: str) -> str:
 
     from tidegate.addresses import checked_address
     from tidegate.chain.enums import Role
+    from tidegate.chain.roles import holds_role
     from tidegate.inference import parse_object
     from tidegate.web.outbound import read_limited
 
@@ -148,7 +149,7 @@ async def _gateway_address(session: Session, url: str) -> str:
             address = checked_address(str(parse_object(await read_limited(reply, 4096)).get("address")))
     except (aiohttp.ClientError, TimeoutError, TidegateError, ValueError):
         raise TidegateError(f"no Tidegate gateway answers at {url}") from None
-    if not (await session.chain.read(session.deployment.authority.has_role(Role.GATEWAY, address)))[0]:
+    if not await holds_role(session.chain, session.deployment, Role.GATEWAY, address):
         raise TidegateError(f"the server at {url} is not a gateway of this deployment")
     return address
 

@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 
 from tidegate.chain.deployment import Deployment
 from tidegate.chain.enums import Role
+from tidegate.chain.roles import holds_role
 from tidegate.chain.sender import Sender
 from tidegate.chain.view import PoolView
 from tidegate.errors import TidegateError
@@ -41,7 +42,7 @@ async def run_gateway(sender: Sender, deployment: Deployment, config: GatewayCon
     chain, poll_seconds = sender.chain, sender.chain.profile.poll_seconds
     if not deployment.gateway_urls:
         raise TidegateError("add this gateway's public URL to gateway_urls in the deployment file")
-    if not (await chain.read(deployment.authority.has_role(Role.GATEWAY, sender.address)))[0]:
+    if not await holds_role(chain, deployment, Role.GATEWAY, sender.address):
         raise TidegateError(f"{sender.address} does not hold this deployment's gateway role")
     audiences = [gateway_audience(url) for url in deployment.gateway_urls]
     views = [PoolView(chain, deployment, pool) for pool in deployment.pools]

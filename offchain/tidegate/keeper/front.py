@@ -8,6 +8,7 @@ import aiohttp
 from aiohttp import web
 
 from tidegate.chain.enums import Role
+from tidegate.chain.roles import holds_role
 from tidegate.inference import MAX_ANSWER_BYTES, MAX_REQUEST_BYTES, PATHS
 from tidegate.keeper.fleet import Fleet
 from tidegate.keeper.node import RunningNode
@@ -46,7 +47,7 @@ class Front:
             self._strangers.take()
         view = self._fleet.view
         for role in (Role.GATEWAY, Role.MONITOR):
-            if (await view.chain.read(view.deployment.authority.has_role(role, caller)))[0]:
+            if await holds_role(view.chain, view.deployment, role, caller):
                 self._trusted_until[caller] = time.monotonic() + ROLE_CACHE_SECONDS
                 return
         raise ApiError(403, f"{caller} is neither a gateway nor a monitor of this deployment")

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from tidegate.chain.deployment import Deployment
 from tidegate.chain.enums import Role
+from tidegate.chain.roles import holds_role
 from tidegate.chain.sender import Sender
 from tidegate.chain.upkeep import upkeep
 from tidegate.chain.view import PoolView
@@ -36,7 +37,7 @@ class MonitorConfig(Section):
 async def run_monitor(sender: Sender, deployment: Deployment, config: MonitorConfig) -> None:
     """Watches every pool of the deployment until it is cancelled."""
     chain = sender.chain
-    if not (await chain.read(deployment.authority.has_role(Role.MONITOR, sender.address)))[0]:
+    if not await holds_role(chain, deployment, Role.MONITOR, sender.address):
         raise TidegateError(f"{sender.address} does not hold this deployment's monitor role")
     policy = UrlPolicy(config.allow_http or chain.is_local, config.allow_private_addresses or chain.is_local)
     keepers, poll_seconds = KeeperCaller(deployment, TokenIssuer(sender.signer), policy), chain.profile.poll_seconds
