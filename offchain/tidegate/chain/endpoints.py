@@ -8,8 +8,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import aiohttp
-from web3 import AsyncHTTPProvider
-from web3.types import RPCEndpoint
+from web3.providers.async_base import AsyncJSONBaseProvider
+from web3.types import RPCEndpoint, RPCResponse
 
 from tidegate.chain.abi import decode_revert
 from tidegate.errors import TidegateError
@@ -39,20 +39,33 @@ class WrongChain(TidegateError):
     pass
 
 
+class _SessionProvider(AsyncJSONBaseProvider):
+    """web3's `AsyncHTTPProvider` takes a thread lock for each call. A cancelled call can leave it taken, and then
+    every later call waits for ever."""
+
+    def __init__(self, session: aiohttp.ClientSession, url: str) -> None:
+        super().__init__()
+        self._session, self._url = session, url
+
+    async def make_request(self, method: RPCEndpoint, params: Any) -> RPCResponse:
+        body, headers = self.encode_rpc_request(method, params), {"Content-Type": "application/json"}
+        async with self._session.post(self._url, data=body, headers=headers, raise_for_status=True) as reply:
+            return self.decode_rpc_response(await reply.read())
+
+
 class Endpoint:
-    def __init__(self, url: str, timeout: float) -> None:
+    def __init__(self, session: aiohttp.ClientSession, url: str) -> None:
         parts = urlsplit(url)
         if parts.scheme not in ("http", "https") or not parts.hostname:
             raise TidegateError("an RPC URL must start with http:// or https://")
         # The rest of the URL often holds an API key, so no message shows it.
         self.host = parts.netloc.rpartition("@")[2]
         self.chain_id: int | None = None
-        options = {"timeout": aiohttp.ClientTimeout(total=timeout)}
-        self.provider = AsyncHTTPProvider(url, options, exception_retry_configuration=None)
+        self._provider = _SessionProvider(session, url)
 
     async def request(self, method: str, params: Sequence[object]) -> Any:
         try:
-            reply: object = await self.provider.make_request(RPCEndpoint(method), list(params))
+            reply: object = await self._provider.make_request(RPCEndpoint(method), list(params))
         except aiohttp.ClientResponseError as error:
             # Some endpoints refuse a log query that is too wide with a status of their own choosing.
             kind = RpcError if method == "eth_getLogs" and error.status in (400, 413) else RpcUnreachable
@@ -76,9 +89,9 @@ class Endpoint:
 
 
 class Endpoints:
-    def __init__(self, urls: str, timeout: float, chain_id: int | None) -> None:
+    def __init__(self, session: aiohttp.ClientSession, urls: str, chain_id: int | None) -> None:
         """`urls` are separated by commas or spaces. Each must serve `chain_id`, or else the same as the first."""
-        self.all = [Endpoint(url, timeout) for url in urls.replace(",", " ").split() or [""]]
+        self.all = [Endpoint(session, url) for url in urls.replace(",", " ").split() or [""]]
         self.current, self.chain_id = self.all[0], chain_id
         self._quiet_until = 0.0
 

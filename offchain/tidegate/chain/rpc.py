@@ -123,11 +123,8 @@ class Chain:
 async def connect(urls: str, deployment: Deployment | None = None, chain_id: int | None = None) -> AsyncIterator[Chain]:
     """Open one or more URLs, separated by commas. Refuses a chain without `deployment`, or with another id."""
     timeout = min(max(5 * deployment.chain.block_seconds, 5), 30) if deployment else 30
-    endpoints = Endpoints(urls, timeout, deployment.chain_id if deployment else chain_id)
-    # web3's own session opens a new connection for each request.
-    async with aiohttp.ClientSession() as session:
-        for endpoint in endpoints.all:
-            await endpoint.provider.cache_async_session(session)
+    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=timeout)) as session:
+        endpoints = Endpoints(session, urls, deployment.chain_id if deployment else chain_id)
         # One that is down for now is checked when its turn comes.
         for fault in await asyncio.gather(*map(endpoints.identify, endpoints.all), return_exceptions=True):
             if fault and not isinstance(fault, RpcUnreachable):

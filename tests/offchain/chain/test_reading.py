@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from tidegate.chain.follower import UNDO_DEPTH
@@ -47,6 +49,18 @@ async def test_no_message_shows_the_key_in_an_endpoints_url(relays):
         with pytest.raises(RpcUnreachable, match="HTTP 429") as raised:
             await chain.block()
     assert "SECRET" not in str(raised.value)
+
+
+async def test_calls_cancelled_at_any_point_hold_up_no_later_call(local):
+    for turns in list(range(30)) * 10:
+        calls = [asyncio.create_task(local.chain.block()) for _ in range(4)]
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        for call in calls:
+            call.cancel()
+        await asyncio.wait(calls)
+        async with asyncio.timeout(60):
+            assert (await local.chain.block()).number == 0
 
 
 async def test_log_ranges_shrink_to_the_endpoints_limit(local, relays, deployed):
