@@ -136,7 +136,7 @@ def _open(world: World) -> None:
     node.state, node.lease, node.opened = STARTING, pool.leases, pool.now
     node.lifetime = world.lifetimes[pool.leases % len(world.lifetimes)]
     node.changes_at = pool.now + (pool.start_seconds if node.lifetime >= 0 else pool.start_deadline)
-    node.first_expiry, node._updated = NEVER, -NEVER
+    node.first_expiry, node.load_at = NEVER, -NEVER
     node.credit = node.claim_credit = node.passed_over = 0
     world.due[n] = node.changes_at
     pool.top = max(pool.top, n + 1)

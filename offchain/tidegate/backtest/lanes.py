@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tidegate.backtest.node import NO_LANE, admit, dispatch, lane_for, requests_at, vacate
+from tidegate.backtest.node import admit, dispatch, requests_at, vacate
 from tidegate.backtest.state import (
     ACTIVE,
     FULL,
@@ -17,6 +17,7 @@ from tidegate.backtest.state import (
     push,
     push_front,
 )
+from tidegate.scheduling import Lane, choose_lane
 
 
 @compiled
@@ -137,13 +138,13 @@ def _claim(world: World, n: int) -> bool:
         _leave_lane(world)
     held = requests_at(node) if pool.route == ON_CHAIN else 0
     wants_chunk = pool.unclaimed.size > 0 and node.running_batch + node.batch.size < pool.holding.slots
-    lane, node.claim_credit = lane_for(
+    lane, node.claim_credit = choose_lane(
         pool.holding, held, node.chunks, _request_waits(world), wants_chunk, node.claim_credit
     )
-    if lane == NO_LANE:
+    if lane is None:
         return False
     counts = pool.report_from <= pool.now < pool.report_until
-    if lane:
+    if lane == Lane.BATCH:
         _take_chunk(world, n)
         dispatch(world, n)
         pool.counts.chunk_claims += counts

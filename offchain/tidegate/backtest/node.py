@@ -1,10 +1,10 @@
 """One simulated node's slots.
 
-The choice of lane and the load average are the product's own functions, compiled. Its queues and loans are built on
-asyncio, so their order is restated here, for one client; a test holds this file to the real `SlotScheduler`.
+Each decision is one of the product's own rules, compiled. This file keeps the queues and slots that they read, which
+the product builds on asyncio; a test holds the two to the same start times.
 """
 
-import math
+import inspect
 
 from tidegate.backtest.state import (
     ACTIVE,
@@ -19,25 +19,11 @@ from tidegate.backtest.state import (
     pop,
     push,
     push_front,
+    take_in,
 )
-from tidegate.scheduling import Lane, policy
-from tidegate.scheduling.borrowing import LOAD_WINDOW, PATIENCE, LoadAverage
-from tidegate.scheduling.waiting import LATE_TURN
+from tidegate.scheduling import Lane, rules
 
-choose_lane = compiled(policy.choose_lane)
-average_load = compiled(LoadAverage.advance)
-
-RECHECK_SECONDS = LOAD_WINDOW / 10
-NO_LANE = -1
-
-
-@compiled
-def lane_for(limits: Record, requests: int, batch: int, waits: bool, batch_waits: bool, credit: int) -> tuple[int, int]:
-    """`choose_lane`, with a number for its None."""
-    lane, credit = choose_lane(limits, requests, batch, waits, batch_waits, credit)
-    if lane is None:
-        return NO_LANE, credit
-    return (1 if lane == Lane.BATCH else 0), credit
+take_in(*(rule for _, rule in inspect.getmembers(rules, inspect.isfunction)))
 
 
 @compiled
@@ -93,13 +79,20 @@ def vacate(pool: Record, node: Record, slot: Record) -> int:
 def _count_request(pool: Record, node: Record, change: int) -> None:
     # Only batch work reads the average, and it is the dearest sum here.
     if pool.has_batch:
-        average_load(node, pool.now, node.running_interactive)
+        _average_load(pool, node)
     node.running_interactive += change
 
 
 @compiled
+def _average_load(pool: Record, node: Record) -> float:
+    load = rules.load_after(node.load, node.running_interactive, pool.now - node.load_at)
+    node.load, node.load_at = load, pool.now
+    return load
+
+
+@compiled
 def _age_requests(pool: Record, node: Record, work: Array) -> None:
-    while node.timely.size and pool.now - work[node.timely.head].queued > pool.wait_target:
+    while node.timely.size and rules.is_late(work[node.timely.head].queued, pool.now, pool.wait_target):
         push(node.late, work, pop(node.timely, work))
     # Nobody can withdraw a request that was claimed on chain.
     while pool.route != ON_CHAIN and node.late.size and pool.now - work[node.late.head].arrival > pool.patience:
@@ -112,21 +105,18 @@ def _fill_slots(pool: Record, node: Record, slots: Array, work: Array) -> None:
     while node.running_interactive + node.running_batch < len(slots):
         requests, batch = node.running_interactive, node.running_batch
         waits, batch_waits = node.timely.size + node.late.size > 0, node.batch.size > 0
-        if batch_waits and not pool.running.batch_weight:
-            load = average_load(node, pool.now, requests)
-            batch_waits = not _is_held_back(node, len(slots), load)
-            if not batch_waits and not waits:
-                node.alarm = pool.now + _seconds_held_back(node, len(slots), load)
-        may_lend = batch_waits and work[node.batch.head].setbacks < pool.max_recalls
-        lane, node.credit = lane_for(pool.running, requests, batch, waits, batch_waits, node.credit)
-        on_loan = may_lend and not (lane != NO_LANE and pool.running.batch_weight)
-        if lane == NO_LANE and may_lend:
-            lane, _ = lane_for(pool.lending, requests, batch, waits, batch_waits, node.credit)
-        if lane == NO_LANE:
+        if batch_waits and rules.holds_batch_back(pool.running, batch, _average_load(pool, node)):
+            batch_waits = False
+            if not waits:
+                node.alarm = pool.now + _seconds_held_back(pool, node)
+        cancellable = batch_waits and work[node.batch.head].setbacks < pool.max_recalls
+        lane, on_loan, node.credit = rules.choose_or_lend(
+            pool.running, pool.lending, requests, batch, waits, batch_waits, cancellable, node.credit
+        )
+        if lane is None:
             return
-
-        index = pop(node.batch, work) if lane else _next_request(node, work)
-        _start(pool, node, slots, work, index, lane == 1 and on_loan)
+        index = pop(node.batch, work) if lane == Lane.BATCH else _next_request(node, work)
+        _start(pool, node, slots, work, index, on_loan)
 
 
 @compiled
@@ -143,24 +133,18 @@ def _start(pool: Record, node: Record, slots: Array, work: Array, index: int, on
 
 
 @compiled
-def _is_held_back(node: Record, slots: int, load: float) -> bool:
-    held: bool = node.running_batch >= max(1, slots - round(load))
-    return held
-
-
-@compiled
-def _seconds_held_back(node: Record, slots: int, load: float) -> float:
+def _seconds_held_back(pool: Record, node: Record) -> float:
     """The scheduler looks again at intervals. This is the first look that finds the average low enough."""
-    seconds = 0.0
-    while _is_held_back(node, slots, load):
-        load = node.running_interactive + (load - node.running_interactive) * math.exp(-RECHECK_SECONDS / LOAD_WINDOW)
-        seconds += RECHECK_SECONDS
+    seconds, load = 0.0, node.load
+    while rules.holds_batch_back(pool.running, node.running_batch, load):
+        load = rules.load_after(load, node.running_interactive, rules.RECHECK_SECONDS)
+        seconds += rules.RECHECK_SECONDS
     return seconds
 
 
 @compiled
 def _next_request(node: Record, work: Array) -> int:
-    if node.late.size and (not node.timely.size or node.passed_over >= LATE_TURN - 1):
+    if node.late.size and (not node.timely.size or rules.late_turn_is_due(node.passed_over)):
         node.passed_over = 0
         return pop(node.late, work)
     node.passed_over = node.passed_over + 1 if node.late.size else 0
@@ -181,9 +165,8 @@ def _recall_loans(pool: Record, node: Record, slots: Array, work: Array) -> bool
                 youngest, started = s, work[slots[s].work].started
         if youngest == NOBODY:
             break
-        queued = work[index].queued
-        due = queued + min(PATIENCE * (queued - started), pool.wait_target)
-        if due > pool.now and node.running_batch <= len(slots) - pool.running.reserved:
+        due = rules.recall_time(pool.running, node.running_batch, work[index].queued, started, pool.wait_target)
+        if due > pool.now:
             node.alarm = due
             break
         cancelled = vacate(pool, node, slots[youngest])

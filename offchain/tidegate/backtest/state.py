@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.extending import register_jitable
 
 from tidegate import scheduling
 
@@ -27,6 +28,12 @@ SHARED_QUEUE, FAST_LANE, ON_CHAIN = range(3)
 def compiled(function: F) -> F:
     """Nothing in the kernel allocates, and counting references would take most of its time."""
     return cast(F, numba.njit(_nrt=False, error_model="numpy", no_cpython_wrapper=True)(function))  # type: ignore[call-overload]
+
+
+def take_in(*functions: Callable[..., Any]) -> None:
+    """Lets compiled code call these plain functions of the product, which stay as they are."""
+    for function in functions:
+        register_jitable(_nrt=False, error_model="numpy")(function)
 
 
 def entry_point(function: F) -> F:
@@ -63,9 +70,8 @@ SLOT = _record(ends="f8", work="i4", on_loan="?")
 NODE = _record(
     state="i4", lease="i8", opened="f8", changes_at="f8", lifetime="f8", alarm="f8", sent_in_block="i8",
     running_interactive="i8", running_batch="i8", credit="i8", claim_credit="i8", passed_over="i8",
-    chunks="i8", first_expiry="f8", timely=QUEUE, late=QUEUE, batch=QUEUE, _mean="f8", _updated="f8",
+    chunks="i8", first_expiry="f8", timely=QUEUE, late=QUEUE, batch=QUEUE, load="f8", load_at="f8",
 )  # fmt: skip
-"""The last two fields are those of a `LoadAverage`."""
 
 COUNTS = _record(
     node_seconds="f8", launches="i8", releases="i8", failures="i8", activations="i8", rebalances="i8",

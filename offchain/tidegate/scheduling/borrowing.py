@@ -3,12 +3,7 @@
 import asyncio
 import math
 
-# Time constant of the interactive load average, in seconds.
-LOAD_WINDOW = 30.0
-
-# An interactive request waits this share of a batch item's age before cancelling it. Slots often
-# free up within a short wait, and the more work would be lost, the longer that is worth waiting for.
-PATIENCE = 0.25
+from .rules import load_after
 
 
 class LoadAverage:
@@ -20,7 +15,7 @@ class LoadAverage:
 
     def advance(self, now: float, count: int) -> float:
         """Account for `count` having held since the last call, and return the mean."""
-        self._mean = count + (self._mean - count) * math.exp((self._updated - now) / LOAD_WINDOW)
+        self._mean = load_after(self._mean, count, now - self._updated)
         self._updated = now
         return self._mean
 
@@ -47,10 +42,8 @@ class Loans:
         self._started.pop(scope, None)
         self._recalled.discard(scope)
 
-    def recall_time(self, arrived: float, longest_wait: float) -> float:
-        """When a request that has waited since `arrived` may cancel the youngest attempt."""
-        age = arrived - next(reversed(self._started.values()))
-        return arrived + min(PATIENCE * age, longest_wait)
+    def youngest_began(self) -> float:
+        return next(reversed(self._started.values()))
 
     def recall_youngest(self, now: float) -> None:
         scope, _ = self._started.popitem()

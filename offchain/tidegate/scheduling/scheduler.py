@@ -8,8 +8,9 @@ from dataclasses import replace
 from itertools import count, islice
 from typing import TypeVar
 
-from .borrowing import LOAD_WINDOW, LoadAverage, Loans
-from .policy import Lane, Limits, choose_lane, require_count
+from .borrowing import LoadAverage, Loans
+from .policy import Lane, Limits, require_count
+from .rules import RECHECK_SECONDS, choose_or_lend, holds_batch_back, recall_time
 from .stats import LaneRecorder, LaneStats, Outcome
 from .waiting import LaneQueue, QueueFull, Ticket, WaitTarget
 
@@ -200,7 +201,7 @@ class SlotScheduler:
                 self._recall_loans(now)
             elif self._queues[BATCH] and self._free() > 0:
                 # The load average falls with the clock alone, and may let more batch work in.
-                self._alarm = loop.call_later(LOAD_WINDOW / 10, self._dispatch)
+                self._alarm = loop.call_later(RECHECK_SECONDS, self._dispatch)
 
     def _oldest(self) -> tuple[Lane, Ticket] | None:
         heads = [(lane, next(iter(self._queues[lane]))) for lane in Lane if self._queues[lane]]
@@ -209,25 +210,20 @@ class SlotScheduler:
     def _choose(self, now: float) -> tuple[Lane, Ticket] | None:
         interactive, batch = self._queues
         batch_waits = bool(batch) and not self._batch_is_held_back(now)
-        state = (self._running[INTERACTIVE], self._running[BATCH], bool(interactive), batch_waits)
-        lane, self._credit = choose_lane(self._limits, *state, self._credit)
-        if lane is not None:
-            ticket = self._queues[lane].peek(now)
-            if self._limits.batch_weight:
-                ticket.cancellable = False  # Cancelling a slot won by weight would undo the weights.
-            return lane, ticket
         # Only the next item may borrow: letting others past would starve one that cannot.
-        lane, _ = choose_lane(self._limits_when_lending, *state, self._credit)
-        if lane is BATCH and (ticket := batch.peek(now)).cancellable:
-            return lane, ticket
-        return None
+        cancellable = batch_waits and batch.peek(now).cancellable
+        state = (self._running[INTERACTIVE], self._running[BATCH], bool(interactive), batch_waits, cancellable)
+        lane, on_loan, self._credit = choose_or_lend(self._limits, self._limits_when_lending, *state, self._credit)
+        if lane is None:
+            return None
+        ticket = self._queues[lane].peek(now)
+        ticket.cancellable = on_loan
+        return lane, ticket
 
     def _batch_is_held_back(self, now: float) -> bool:
-        """Whether one more batch item would take a slot that interactive work fills on average."""
-        if not self._borrow or self._limits.batch_weight:
+        if not self._borrow:
             return False
-        load = self._load.advance(now, self._running[INTERACTIVE])
-        return self._running[BATCH] >= max(1, self._limits.slots - round(load))
+        return holds_batch_back(self._limits, self._running[BATCH], self._load.advance(now, self._running[INTERACTIVE]))
 
     def _recall_loans(self, now: float) -> None:
         """Cancel one attempt for each waiting request that has no slot on its way back already."""
@@ -235,8 +231,8 @@ class SlotScheduler:
         for ticket in islice(self._queues[INTERACTIVE], loans.returning, None):
             if not loans or self._running[INTERACTIVE] + loans.returning >= limits.slots:
                 return
-            holds_reserve = self._running[BATCH] - loans.returning > limits.slots - limits.reserved
-            due = now if holds_reserve else loans.recall_time(ticket.arrived, self._wait_target.seconds)
+            staying = self._running[BATCH] - loans.returning
+            due = recall_time(limits, staying, ticket.arrived, loans.youngest_began(), self._wait_target.seconds)
             if due > now:
                 self._alarm = asyncio.get_running_loop().call_at(due, self._dispatch)
                 return

@@ -7,14 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 
-# The oldest late item gets one turn in this many, so a lasting overload cannot hold it forever.
-LATE_TURN = 8
-
-# Unless it is given, the wait target is this many mean request times, within these seconds. The upper bound keeps
-# one client's very long requests from making the others time out.
-TARGET_REQUEST_TIMES = 1.5
-SHORTEST_TARGET, LONGEST_TARGET = 2.0, 15.0
-MEAN_OVER_REQUESTS = 32
+from .rules import adapted_wait_target, is_late, late_turn_is_due, mean_run_after
 
 
 class WaitTarget:
@@ -28,10 +21,10 @@ class WaitTarget:
 
     @property
     def seconds(self) -> float:
-        return self._fixed or min(max(TARGET_REQUEST_TIMES * self._mean_run, SHORTEST_TARGET), LONGEST_TARGET)
+        return self._fixed or adapted_wait_target(self._mean_run)
 
     def record_run(self, seconds: float) -> None:
-        self._mean_run += (seconds - self._mean_run) / MEAN_OVER_REQUESTS
+        self._mean_run = mean_run_after(self._mean_run, seconds)
 
 
 class QueueFull(Exception):
@@ -119,13 +112,13 @@ class LaneQueue:
 
     def peek(self, now: float) -> Ticket:
         """The ticket whose turn it is. The queue must not be empty."""
-        while (oldest := self._timely.oldest()) and now - oldest.arrived > self._wait_target.seconds:
+        while (oldest := self._timely.oldest()) and is_late(oldest.arrived, now, self._wait_target.seconds):
             self._timely.remove(oldest)
             self._late.add(oldest)
         oldest_late = self._late.oldest()
         if oldest_late is None:
             return self._timely.peek()
-        if self._oldest_passed_over >= LATE_TURN - 1:
+        if late_turn_is_due(self._oldest_passed_over):
             return oldest_late
         late = self._late.peek()
         if not self._timely.tickets:
