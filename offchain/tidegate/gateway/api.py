@@ -11,7 +11,7 @@ from aiohttp import web
 
 from tidegate.gateway.attempt import Relay
 from tidegate.gateway.config import GatewayConfig
-from tidegate.gateway.dispatch import dispatch
+from tidegate.gateway.dispatch import Dispatch
 from tidegate.gateway.ledger import Account
 from tidegate.gateway.order import Order
 from tidegate.gateway.pools import ServedPool
@@ -78,6 +78,7 @@ class FastLane:
         with suppress(TimeoutError):
             async with asyncio.timeout(self._config.drain_seconds):
                 await self._room.emptied()
+        self._relay.cutting_off = True
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -104,7 +105,7 @@ class FastLane:
             wait = config.wait_seconds if order.lane is Lane.INTERACTIVE else config.flex_wait_seconds
             pool.open_requests += 1
             try:
-                return await dispatch(self._relay, request, order, pool, wait)
+                return await Dispatch(self._relay, request, order, pool).run(wait)
             finally:
                 pool.open_requests -= 1
 

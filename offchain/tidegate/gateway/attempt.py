@@ -1,6 +1,7 @@
-"""One try of one request on one lease: hold the money, relay the reply, and charge for what was relayed."""
+"""One try of one request on one lease: hold the money, relay the reply, and charge for it."""
 
 import asyncio
+import itertools
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -15,7 +16,7 @@ from tidegate.gateway.order import Order
 from tidegate.gateway.pools import Route, ServedPool
 from tidegate.gateway.usage import BadReply, StreamTally, Tally
 from tidegate.inference import MAX_ANSWER_BYTES, RESPONSES, BadRequest, parse_object
-from tidegate.web.handoff import FROM_NODE, NODE_DROPPED, Handoff
+from tidegate.web.handoff import ABANDON, FROM_NODE, NODE_DROPPED, Handoff
 from tidegate.web.outbound import KeeperCaller, ReplyTooLarge, UnsafeUrl, read_limited
 from tidegate.web.serving import EVENT_STREAM_HEADERS, ApiError, error_body, hang_up, postpone
 
@@ -24,6 +25,8 @@ NOTE_SECONDS = 1
 _MAX_MESSAGE_CHARACTERS = 1000
 _LAST_WORD_SECONDS = 2
 _TAIL_SECONDS = 0.1
+_ABANDON_SECONDS = 10
+_NUMBERS = itertools.count(1)
 _UNREACHED = (aiohttp.ClientConnectionError, UnsafeUrl)
 _FAULTS = (aiohttp.ClientError, TimeoutError, UnsafeUrl, ReplyTooLarge, BadReply)
 
@@ -45,7 +48,7 @@ class NotServed(Exception):
         self.miss = miss
 
 
-@dataclass(frozen=True)
+@dataclass
 class Relay:
     """What all attempts share."""
 
@@ -53,6 +56,8 @@ class Relay:
     ledger: Ledger
     channels: Channels
     silence_seconds: float
+    cutting_off: bool = False
+    """The gateway is about to close its connections, so one that ends is no longer its client's doing."""
 
 
 @dataclass(slots=True)
@@ -65,14 +70,17 @@ class Attempt:
     _units: int = 0
     _held: int = 0
     _stream: web.StreamResponse | None = None
+    _unmetered: Handoff | None = None
+    """Set while the keeper has the request and none of its output has been counted."""
 
     async def run(self, wait_seconds: float) -> web.StreamResponse:
         """Raises `ApiError` if the request is at fault, and `NotServed` if the lease is."""
         order, route, silence = self.order, self.route, self.relay.silence_seconds
         self._units = order.allowance(self.pool)
         body = order.body_for(self.pool, self._units)
-        headers = Handoff(order.lane, order.account.channel, order.stream, wait_seconds, silence).headers()
-        call = self.relay.keepers.post(route.offer, route.payee.lease, order.inference.path, body, headers)
+        handoff = Handoff(order.lane, order.account.channel, order.stream, wait_seconds, silence, next(_NUMBERS))
+        call = self.relay.keepers.post(route.offer, route.payee.lease, order.inference.path, body, handoff.headers())
+        self._unmetered = handoff
         limit = asyncio.timeout(wait_seconds + silence)
         self._held = self.pool.cost_up(order.lane, self._units)
         order.account.held += self._held
@@ -96,7 +104,18 @@ class Attempt:
             return self._stream
         finally:
             route.in_flight[order.lane].discard(limit)
+            self._unmetered = None
             self._release()
+
+    async def abandon(self) -> bool:
+        """Tell the keeper that the client has gone. True if the node is doing work that has not been counted yet."""
+        if self._unmetered and not self.relay.cutting_off:
+            route, headers = self.route, self._unmetered.headers()
+            call = self.relay.keepers.post(route.offer, route.payee.lease, ABANDON, b"", headers)
+            with suppress(*_FAULTS):
+                async with asyncio.timeout(_ABANDON_SECONDS), call as answer:
+                    return answer.status == 200
+        return False
 
     async def _relay_whole(self, answer: aiohttp.ClientResponse) -> web.Response:
         body, inference = await read_limited(answer, MAX_ANSWER_BYTES), self.order.inference
@@ -121,18 +140,21 @@ class Attempt:
                     raise BadReply("the stream ended early")
                 if not (events := tally.feed(piece)):
                     continue
-                if self._stream is None and not await self._begin(stream):
-                    return stream
+                if self._stream is None:
+                    with suppress(ConnectionError):
+                        await stream.prepare(self.request)
+                    self._stream = stream
                 if tally.ended:
                     break
                 # Only output counts as progress, or a node could hold a client with empty events for ever.
                 if tally.least > pieces:
-                    pieces, now = tally.least, clock()
+                    pieces, now, self._unmetered = tally.least, clock(), None
                     postpone(limit, now + self.relay.silence_seconds)
                     if now >= note_due:
                         note = ledger.note_stream(order.account, payee, self._cost(tally), note)
                         note_due = now + NOTE_SECONDS
-                if not await _write(stream, events):
+                # A client that has gone still pays for its prompt, once output shows that the node has read it.
+                if not await _write(stream, events) and pieces:
                     return stream
                 if self.relay.channels.must_finish(order.account):
                     await self._end_with_error(stream, "the key's channel is closing")
@@ -150,14 +172,6 @@ class Attempt:
                 async with asyncio.timeout(_TAIL_SECONDS):
                     await answer.content.readany()
         return stream
-
-    async def _begin(self, stream: web.StreamResponse) -> bool:
-        try:
-            await stream.prepare(self.request)
-        except ConnectionError:
-            return False
-        self._stream = stream
-        return True
 
     async def _end_with_error(self, stream: web.StreamResponse, message: str) -> None:
         error, name = error_body(502, message, "stream_interrupted"), b""

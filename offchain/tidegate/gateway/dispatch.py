@@ -43,36 +43,61 @@ class _Misses:
         self.tried, self.busy = set(failed), False
 
 
-async def dispatch(
-    relay: Relay, request: web.Request, order: Order, pool: ServedPool, wait_seconds: float
-) -> web.StreamResponse:
-    deadline, pause, misses = time.monotonic() + wait_seconds, FIRST_PAUSE_SECONDS, _Misses()
-    order.allowance(pool)  # A request that its key can't pay for is no demand.
-    _count(order, pool)
-    counted = {pool}
-    while True:
-        while choice := _choose(order, pool, misses):
-            serving, route = choice
-            relay.channels.require_usable(order.account)
-            if serving not in counted:
-                _count(order, serving)
-                counted.add(serving)
+@dataclass(slots=True)
+class Dispatch:
+    relay: Relay
+    request: web.Request
+    order: Order
+    pool: ServedPool
+    _attempt: Attempt | None = None
+
+    async def run(self, wait_seconds: float) -> web.StreamResponse:
+        """A client that hangs up cancels this. Work that a node has begun then goes on until it can be charged for:
+        only its output shows how much was done, and that the node was not at fault."""
+        trying = asyncio.create_task(self._try_leases(wait_seconds))
+        try:
+            return await asyncio.shield(trying)
+        except asyncio.CancelledError:
             try:
-                reply = await Attempt(relay, request, order, serving, route).run(_left(deadline))
-            except NotServed as refusal:
-                misses.add(route, refusal)
-                continue
-            # Only now is it clear that the request was not to blame.
-            for failed, _ in misses.failures:
-                if failed is not route:
-                    failed.suspect("another lease could answer it")
-            return reply
-        busy = misses.busy
-        misses.start_again()
-        if not _left(deadline):
-            raise _turned_away(pool, busy)
-        await asyncio.sleep(min(pause, _left(deadline)))
-        pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
+                if self._attempt and await self._attempt.abandon():
+                    await asyncio.wait([trying])
+            finally:
+                trying.cancel()
+                await asyncio.gather(trying, return_exceptions=True)
+            raise
+
+    async def _try_leases(self, wait_seconds: float) -> web.StreamResponse:
+        relay, order, pool = self.relay, self.order, self.pool
+        deadline, pause, misses = time.monotonic() + wait_seconds, FIRST_PAUSE_SECONDS, _Misses()
+        order.allowance(pool)  # A request that its key can't pay for is no demand.
+        _count(order, pool)
+        counted = {pool}
+        while True:
+            while choice := _choose(order, pool, misses):
+                serving, route = choice
+                if self.request.transport is None:
+                    raise ConnectionResetError
+                relay.channels.require_usable(order.account)
+                if serving not in counted:
+                    _count(order, serving)
+                    counted.add(serving)
+                self._attempt = Attempt(relay, self.request, order, serving, route)
+                try:
+                    reply = await self._attempt.run(_left(deadline))
+                except NotServed as refusal:
+                    misses.add(route, refusal)
+                    continue
+                # Only now is it clear that the request was not to blame.
+                for failed, _ in misses.failures:
+                    if failed is not route:
+                        failed.suspect("another lease could answer it")
+                return reply
+            busy = misses.busy
+            misses.start_again()
+            if not _left(deadline):
+                raise _turned_away(pool, busy)
+            await asyncio.sleep(min(pause, _left(deadline)))
+            pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
 
 
 def _choose(order: Order, pool: ServedPool, misses: _Misses) -> tuple[ServedPool, Route] | None:

@@ -13,7 +13,7 @@ from tidegate.inference import MAX_ANSWER_BYTES, MAX_REQUEST_BYTES, PATHS
 from tidegate.keeper.fleet import Fleet
 from tidegate.keeper.node import RunningNode
 from tidegate.scheduling import QueueFull
-from tidegate.web.handoff import FROM_NODE, NODE_DROPPED, Handoff
+from tidegate.web.handoff import ABANDON, FROM_NODE, NODE_DROPPED, Handoff
 from tidegate.web.outbound import ReplyTooLarge, read_limited
 from tidegate.web.serving import EVENT_STREAM_HEADERS, ApiError, create_app, postpone
 from tidegate.web.throttle import Throttle
@@ -28,9 +28,12 @@ class Front:
         self._audiences = [keeper_audience(fleet.view.deployment, fleet.provider)]
         self._trusted_until: dict[str, float] = {}
         self._strangers = Throttle(per_second=2, burst=100)
+        self._open: dict[tuple[str, int], _Relay] = {}
+        """By caller and the number that it gave the request."""
         self.app = create_app(MAX_REQUEST_BYTES + 4096)
-        leases = f"/pools/{fleet.view.pool.allocator_address}/leases"
-        self.app.router.add_post(leases + r"/{lease:\d{1,10}}{path:" + "|".join(PATHS) + "}", self._forward)
+        lease = f"/pools/{fleet.view.pool.allocator_address}/leases/" + r"{lease:\d{1,10}}"
+        self.app.router.add_post(lease + "{path:" + "|".join(PATHS) + "}", self._forward)
+        self.app.router.add_post(lease + ABANDON, self._abandon)
 
     async def _forward(self, request: web.Request) -> web.StreamResponse:
         caller = authenticate(request, self._audiences)
@@ -38,7 +41,19 @@ class Front:
         node = self._fleet.nodes.get(int(request.match_info["lease"]))
         if node is None:
             raise ApiError(503, "no node runs for this lease")
-        return await _Relay(request, node, Handoff.read(request.headers), await request.read()).run(caller)
+        handoff = Handoff.read(request.headers)
+        relay = self._open[caller, handoff.number] = _Relay(request, node, handoff, await request.read())
+        try:
+            return await relay.run(caller)
+        finally:
+            self._open.pop((caller, handoff.number), None)
+
+    async def _abandon(self, request: web.Request) -> web.Response:
+        relay = self._open.get((authenticate(request, self._audiences), Handoff.read(request.headers).number))
+        if relay is None or not relay.started:
+            raise ApiError(404, "the node is not running that request")
+        relay.wait_ends = 0  # If it loses its slot, it waits for no other.
+        return web.json_response({})
 
     async def _require_role(self, caller: str) -> None:
         if time.monotonic() < self._trusted_until.get(caller, 0):
@@ -62,15 +77,16 @@ class _Relay:
     handoff: Handoff
     body: bytes
     started: bool = False
+    wait_ends: float = 0
 
     async def run(self, caller: str) -> web.StreamResponse:
         handoff = self.handoff
-        wait_ends = asyncio.get_running_loop().time() + handoff.wait_seconds
+        self.wait_ends = asyncio.get_running_loop().time() + handoff.wait_seconds
         try:
-            async with asyncio.timeout_at(wait_ends) as limit:
+            async with asyncio.timeout_at(self.wait_ends) as limit:
                 return await self.node.scheduler.run(
                     handoff.lane,
-                    lambda: self._attempt(limit, wait_ends),
+                    lambda: self._attempt(limit),
                     client=f"{caller}/{handoff.client}",
                     # What has been streamed can't be taken back.
                     repeatable=not handoff.stream,
@@ -89,7 +105,7 @@ class _Relay:
                 raise ApiError(504, f"the node was silent for {handoff.silence_seconds:g} s") from None
             raise ApiError(429, "no slot came free in time") from None
 
-    async def _attempt(self, limit: asyncio.Timeout, wait_ends: float) -> web.StreamResponse:
+    async def _attempt(self, limit: asyncio.Timeout) -> web.StreamResponse:
         self.started = True
         try:
             return await self._ask_node(limit)
@@ -97,7 +113,7 @@ class _Relay:
             if not limit.expired():
                 # The slot was taken back. The wait for another is no silence of the node's.
                 self.started = False
-                limit.reschedule(wait_ends)
+                limit.reschedule(self.wait_ends)
             raise
 
     async def _ask_node(self, limit: asyncio.Timeout) -> web.StreamResponse:

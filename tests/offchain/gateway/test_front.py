@@ -1,71 +1,14 @@
 """The keeper's front over real sockets, before a node that does as each request's body says."""
 
 import asyncio
-import secrets
-from collections import defaultdict
-from types import SimpleNamespace
 
 import aiohttp
 import pytest
-from aiohttp import web
 
 from tests.e2e.support import until
-from tidegate.chain.signer import KeySigner
-from tidegate.keeper.front import Front
-from tidegate.keeper.node import RunningNode
-from tidegate.scheduling import Lane, Limits
-from tidegate.web.handoff import FROM_NODE, Handoff
-from tidegate.web.serving import create_app, listening
-from tidegate.web.tokens import TokenIssuer, keeper_audience
-
-GATEWAY, STRANGER = (KeySigner(secrets.token_bytes(32)) for _ in range(2))
-FLOOD_BYTES = 256 * 2**20
-
-
-class Node:
-    def __init__(self):
-        self.started, self.written = [], 0
-        self.finish = defaultdict(asyncio.Event)
-
-    async def answer(self, request):
-        name = await request.text()
-        self.started.append(name)
-        stream = web.StreamResponse()
-        await stream.prepare(request)
-        await stream.write(name.encode())
-        while name == "flood" and self.written < FLOOD_BYTES:
-            await stream.write(bytes(2**16))
-            self.written += 2**16
-        if name.startswith("hold"):
-            await self.finish[name].wait()
-        if name == "hold, then crash":
-            request.transport.abort()
-        return stream
-
-
-@pytest.fixture
-async def keeper():
-    async def read(address):
-        return address == GATEWAY.address, 0
-
-    node, app = Node(), create_app(2**20)
-    app.router.add_post("/v1/completions", node.answer)
-    authority = SimpleNamespace(has_role=lambda role, address: address)
-    deployment = SimpleNamespace(authority=authority, registry_address="registry", chain_id=1)
-    pool = SimpleNamespace(allocator_address="pool")
-    view = SimpleNamespace(deployment=deployment, pool=pool, chain=SimpleNamespace(read=read))
-    async with listening(app, "127.0.0.1", 0) as node_port, aiohttp.ClientSession() as http:
-        running = RunningNode(http, pool, f"http://127.0.0.1:{node_port}", "key", Limits(2), 60)
-        front = Front(SimpleNamespace(view=view, provider="provider", nodes={1: running}))
-        async with listening(front.app, "127.0.0.1", 0) as port:
-
-            async def post(name, signer=GATEWAY, **handoff):
-                headers = TokenIssuer(signer).headers(keeper_audience(deployment, "provider"))
-                url = f"http://127.0.0.1:{port}/pools/pool/leases/1/v1/completions"
-                return await http.post(url, data=name, headers=headers | Handoff(**handoff).headers())
-
-            yield SimpleNamespace(post=post, node=node, scheduler=running.scheduler)
-            await until(lambda: not any(map(running.load, Lane)))  # No test may leak a slot.
+from tests.offchain.gateway.support import FLOOD_BYTES, STRANGER
+from tidegate.scheduling import Lane
+from tidegate.web.handoff import FROM_NODE
 
 
 async def test_only_a_holder_of_the_role_is_answered(keeper):
