@@ -78,7 +78,7 @@ class Attempt:
         order, route, silence = self.order, self.route, self.relay.silence_seconds
         self._units = order.allowance(self.pool)
         body = order.body_for(self.pool, self._units)
-        handoff = Handoff(order.lane, order.account.channel, order.stream, wait_seconds, silence, next(_NUMBERS))
+        handoff = Handoff(order.lane, order.account.channel, order.is_live, wait_seconds, silence, next(_NUMBERS))
         call = self.relay.keepers.post(route.offer, route.payee.lease, order.inference.path, body, handoff.headers())
         self._unmetered = handoff
         limit = asyncio.timeout(wait_seconds + silence)
@@ -89,7 +89,7 @@ class Attempt:
             async with limit, call as answer:
                 if answer.status != 200:
                     raise await self._refusal(answer)
-                return await (self._relay_stream(answer, limit) if order.stream else self._relay_whole(answer))
+                return await (self._relay_stream(answer, limit) if order.is_live else self._relay_whole(answer))
         except _FAULTS as error:
             # aiohttp's messages can quote what was sent or received.
             ours = isinstance(error, UnsafeUrl | ReplyTooLarge | BadReply)
@@ -118,19 +118,24 @@ class Attempt:
         return False
 
     async def _relay_whole(self, answer: aiohttp.ClientResponse) -> web.Response:
-        body, inference = await read_limited(answer, MAX_ANSWER_BYTES), self.order.inference
+        body = await read_limited(answer, MAX_ANSWER_BYTES)
         if self.relay.channels.must_finish(self.order.account):
             # Too late to settle, so its owner could otherwise give notice and get the answer for nothing.
             raise ApiError(401, "the key's channel closed before the answer was ready", code="expired_api_key")
-        tally = Tally(inference.prompt_units, self._units - inference.prompt_units)
-        tally.read_answer(body, echoes_prompt=bool(inference.body.get("echo")))
+        tally: Tally
+        if self.order.stream:
+            tally = StreamTally(*self._allowance(), self.order.show_usage)
+            body, headers = tally.read_stream(body), EVENT_STREAM_HEADERS
+        else:
+            tally = Tally(*self._allowance())
+            tally.read_answer(body, echoes_prompt=bool(self.order.inference.body.get("echo")))
+            headers = {"Content-Type": "application/json"}
         self.relay.ledger.charge(self.order.account, self.route.payee, self._cost(tally))
-        headers = self._headers() | {"Content-Type": "application/json", "Tidegate-Units": str(tally.units())}
-        return web.Response(body=body, headers=headers)
+        return web.Response(body=body, headers=headers | self._headers() | {"Tidegate-Units": str(tally.units())})
 
     async def _relay_stream(self, answer: aiohttp.ClientResponse, limit: asyncio.Timeout) -> web.StreamResponse:
         order, ledger, payee = self.order, self.relay.ledger, self.route.payee
-        tally = StreamTally(order.inference.prompt_units, self._units - order.inference.prompt_units, order.show_usage)
+        tally = StreamTally(*self._allowance(), order.show_usage)
         clock = asyncio.get_running_loop().time
         stream = web.StreamResponse(headers=EVENT_STREAM_HEADERS | self._headers())
         note, note_due, pieces, events = None, 0.0, 0, b""
@@ -195,6 +200,10 @@ class Attempt:
         if status != 500:
             self.route.suspect(f"HTTP {status}")
         return NotServed(Miss.FAILED if status in (500, 504) else Miss.DOWN, message)
+
+    def _allowance(self) -> tuple[int, int]:
+        """For the prompt, and for the answer."""
+        return self.order.inference.prompt_units, self._units - self.order.inference.prompt_units
 
     def _cost(self, tally: Tally) -> int:
         # The price may have risen since the money was held.

@@ -42,6 +42,12 @@ class Order:
         wanted = inference.units(default_max_tokens)
         return cls(account, model, inference, lane, bool(stream), options.get("include_usage") is True, wanted)
 
+    @property
+    def is_live(self) -> bool:
+        """Whether output is relayed as it is made. A flex stream is held back until it is whole, since what has been
+        sent can't be taken back, and its slot must be free to go to an interactive request."""
+        return self.stream and self.lane is Lane.INTERACTIVE
+
     def allowance(self, pool: ServedPool) -> int:
         """The units to hold. Only a request that sets no limit of its own is shortened to fit the balance."""
         inference, affordable = self.inference, pool.units_down(self.lane, self.account.available)

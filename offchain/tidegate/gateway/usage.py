@@ -79,6 +79,13 @@ class StreamTally(Tally):
             self.least, self._most = counts  # None of this piece is passed on.
             raise
 
+    def read_stream(self, whole: bytes) -> bytes:
+        """`feed`, for a stream that came all at once."""
+        events = self.feed(whole)
+        if not self.ended:
+            raise BadReply("the stream ended early")
+        return events
+
     def _read_event(self, event: bytes) -> bool:
         if self.ended:
             return False

@@ -134,3 +134,8 @@ def test_a_stream_without_output_costs_its_prompt_only_if_it_ends_well(ending, u
     tally = StreamTally(PROMPT, LIMIT, False)
     tally.feed(event(choices=[], usage=usage(7, 0)) + ending)
     assert tally.units() == units
+
+
+def test_a_stream_that_comes_all_at_once_must_hold_its_end():
+    with pytest.raises(BadReply, match="ended early"):
+        StreamTally(PROMPT, LIMIT, show_usage=False).read_stream(text("a"))
