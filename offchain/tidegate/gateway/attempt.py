@@ -8,17 +8,16 @@ from enum import Enum, auto
 
 import aiohttp
 from aiohttp import web
-from pydantic_core import to_json
 
 from tidegate.gateway.channels import Channels
 from tidegate.gateway.ledger import Ledger
 from tidegate.gateway.order import Order
 from tidegate.gateway.pools import Route, ServedPool
 from tidegate.gateway.usage import BadReply, StreamTally, Tally
-from tidegate.inference import MAX_ANSWER_BYTES, RESPONSES, BadRequest, parse_object
+from tidegate.inference import MAX_ANSWER_BYTES, BadRequest, parse_object
 from tidegate.web.handoff import ABANDON, FROM_NODE, NODE_DROPPED, Handoff
 from tidegate.web.outbound import KeeperCaller, ReplyTooLarge, UnsafeUrl, read_limited
-from tidegate.web.serving import EVENT_STREAM_HEADERS, ApiError, error_body, hang_up, postpone
+from tidegate.web.serving import EVENT_STREAM_HEADERS, ApiError, hang_up, interruption, postpone
 
 NOTE_SECONDS = 1
 """How often a stream's cost so far is written down, and so the most of it that a crash leaves unpaid."""
@@ -179,12 +178,9 @@ class Attempt:
         return stream
 
     async def _end_with_error(self, stream: web.StreamResponse, message: str) -> None:
-        error, name = error_body(502, message, "stream_interrupted"), b""
-        if self.order.inference.path == RESPONSES:
-            error, name = error | {"type": "error", "message": message}, b"event: error\n"
         try:
             async with asyncio.timeout(_LAST_WORD_SECONDS):
-                await stream.write_eof(b"%sdata: %s\n\n" % (name, to_json(error)))
+                await stream.write_eof(interruption(self.order.inference.path, message))
         except (ConnectionError, TimeoutError):
             hang_up(self.request)
 

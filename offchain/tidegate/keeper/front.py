@@ -12,10 +12,10 @@ from tidegate.chain.roles import holds_role
 from tidegate.inference import MAX_ANSWER_BYTES, MAX_REQUEST_BYTES, PATHS
 from tidegate.keeper.fleet import Fleet
 from tidegate.keeper.node import RunningNode
-from tidegate.scheduling import QueueFull
+from tidegate.scheduling import Displaced, QueueFull
 from tidegate.web.handoff import ABANDON, FROM_NODE, NODE_DROPPED, Handoff
 from tidegate.web.outbound import ReplyTooLarge, read_limited
-from tidegate.web.serving import EVENT_STREAM_HEADERS, ApiError, create_app, postpone
+from tidegate.web.serving import EVENT_STREAM_HEADERS, ApiError, create_app, interruption, postpone
 from tidegate.web.throttle import Throttle
 from tidegate.web.tokens import authenticate, keeper_audience
 
@@ -78,19 +78,14 @@ class _Relay:
     body: bytes
     started: bool = False
     wait_ends: float = 0
+    stream: web.StreamResponse | None = None
 
     async def run(self, caller: str) -> web.StreamResponse:
         handoff = self.handoff
         self.wait_ends = asyncio.get_running_loop().time() + handoff.wait_seconds
         try:
             async with asyncio.timeout_at(self.wait_ends) as limit:
-                return await self.node.scheduler.run(
-                    handoff.lane,
-                    lambda: self._attempt(limit),
-                    client=f"{caller}/{handoff.client}",
-                    # What has been streamed can't be taken back.
-                    repeatable=not handoff.stream,
-                )
+                return await self._schedule(limit, f"{caller}/{handoff.client}")
         except QueueFull:
             raise ApiError(429, "the node's queue is full") from None
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError):
@@ -104,6 +99,20 @@ class _Relay:
             if self.started:
                 raise ApiError(504, f"the node was silent for {handoff.silence_seconds:g} s") from None
             raise ApiError(429, "no slot came free in time") from None
+
+    async def _schedule(self, limit: asyncio.Timeout, client: str) -> web.StreamResponse:
+        # What has been streamed can't be taken back.
+        lane, repeatable = self.handoff.lane, not self.handoff.stream
+        try:
+            return await self.node.scheduler.run(
+                lane, lambda: self._attempt(limit), client=client, repeatable=repeatable
+            )
+        except Displaced:
+            message = "this key held more than half of the node's slots, and another needed one"
+            if self.stream is None:
+                raise ApiError(429, message) from None
+            await self.stream.write(b"\n\n" + interruption(self.request.match_info["path"], message))
+            return self.stream
 
     async def _attempt(self, limit: asyncio.Timeout) -> web.StreamResponse:
         self.started = True
@@ -126,6 +135,7 @@ class _Relay:
                 return web.Response(body=body, status=answer.status, headers=headers)
             stream = web.StreamResponse(headers=EVENT_STREAM_HEADERS | {FROM_NODE: "1"})
             await stream.prepare(self.request)
+            self.stream = stream
             while piece := await answer.content.readany():
                 # This waits while the caller's buffer is full, and the node's output then backs up in turn.
                 await stream.write(piece)

@@ -17,6 +17,8 @@ from tidegate.web.serving import error_body
 
 # Room for all the inputs of all the chunks that a lease can hold.
 _MAX_QUEUE = 16_384
+SHARE_AFTER_SECONDS = 15.0
+"""Half of what a gateway's request and a monitor's probe wait by default. Sooner would cut more streams short."""
 
 
 class NodeFault(TidegateError):
@@ -44,7 +46,9 @@ class RunningNode:
         wait_target: float | None,
     ) -> None:
         self.url = url
-        self.scheduler = SlotScheduler(limits, borrow=True, max_queue=_MAX_QUEUE, wait_target=wait_target)
+        self.scheduler = SlotScheduler(
+            limits, borrow=True, max_queue=_MAX_QUEUE, wait_target=wait_target, share_after=SHARE_AFTER_SECONDS
+        )
         self._session, self._pool = session, pool
         self._headers = {"Authorization": f"Bearer {api_key}", "Content-Type": "application/json"}
 

@@ -2,7 +2,8 @@
 
 from .policy import Lane, Limits, choose_lane
 from .scheduler import SlotScheduler
+from .sharing import Displaced
 from .stats import LaneStats, Percentiles
 from .waiting import QueueFull
 
-__all__ = ["Lane", "LaneStats", "Limits", "Percentiles", "QueueFull", "SlotScheduler", "choose_lane"]
+__all__ = ["Displaced", "Lane", "LaneStats", "Limits", "Percentiles", "QueueFull", "SlotScheduler", "choose_lane"]

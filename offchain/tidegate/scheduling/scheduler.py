@@ -11,6 +11,7 @@ from typing import TypeVar
 from .borrowing import LoadAverage, Loans
 from .policy import Lane, Limits, require_count
 from .rules import RECHECK_SECONDS, choose_or_lend, holds_batch_back, recall_time
+from .sharing import Displaced, Shares
 from .stats import LaneRecorder, LaneStats, Outcome
 from .waiting import LaneQueue, QueueFull, Ticket, WaitTarget
 
@@ -30,7 +31,8 @@ class SlotScheduler:
     `max_queue` bounds each lane's waiting items. Interactive items that have waited longer than
     `wait_target` seconds, which by default follows their run time, yield to those that have not. With
     `borrow`, repeatable batch work may use the reserved slots and is cancelled, at most `max_retries`
-    times, when interactive work needs one.
+    times, when interactive work needs one. With `share_after`, an interactive client that has waited that
+    many seconds with no slot takes one from a client that holds more than half of them.
     """
 
     def __init__(
@@ -41,10 +43,14 @@ class SlotScheduler:
         max_queue: int = 1024,
         wait_target: float | None = None,
         max_retries: int = 16,
+        share_after: float | None = None,
     ) -> None:
         require_count("max_queue", max_queue, 1)
         require_count("max_retries", max_retries, 0)
+        if share_after is not None and not share_after > 0:
+            raise ValueError(f"share_after must be a positive number of seconds, not {share_after!r}")
         self._wait_target = WaitTarget(wait_target)
+        self._share_after = share_after
         self._borrow = borrow
         self._max_retries = max_retries
         self._running = [0, 0]
@@ -54,6 +60,7 @@ class SlotScheduler:
         self._credit = 0
         self._load = LoadAverage()
         self._loans = Loans()
+        self._shares = Shares()
         self._alarm: asyncio.TimerHandle | None = None
         self.set_limits(limits)
 
@@ -87,9 +94,10 @@ class SlotScheduler:
     ) -> T:
         """Wait for a slot, await `work()` in it, and return its result or raise its error.
 
-        `work` is called again if it is cancelled for an interactive request; `repeatable=False`
-        rules that out. Raises QueueFull, at once or while waiting, if the lane has no room for this
-        `client`. Cancelling the caller gives up the place or the slot.
+        `work` is called again if it is cancelled for an interactive request. With `repeatable=False`,
+        batch work is never cancelled, and interactive work that is raises Displaced. Raises QueueFull,
+        at once or while waiting, if the lane has no room for this `client`. Cancelling the caller gives
+        up the place or the slot.
         """
         if lane is not INTERACTIVE:
             lane = Lane(lane)
@@ -107,11 +115,14 @@ class SlotScheduler:
                 else:
                     cancellable = await self._wait_for_slot(lane, client, arrived, repeatable, retries)
                 started = clock()
+                recallable = cancellable or (lane is INTERACTIVE and self._share_after)
                 try:
-                    result = await (self._attempt_on_loan(work) if cancellable else work())
+                    result = await (self._attempt_recallably(lane, work, client) if recallable else work())
                     outcome = "completed"
                     return result
                 except _RecalledError:
+                    if not repeatable:
+                        raise Displaced("another client needed the slot") from None
                     self._recorders[lane].counts["retried"] += 1
                     started = None
                     retries += 1
@@ -138,6 +149,8 @@ class SlotScheduler:
         ticket = Ticket(client, arrived, next(self._sequence), cancellable, retries > 0, loop.create_future())
         self._queues[lane].add(ticket)
         self._dispatch()
+        if lane is INTERACTIVE:
+            self._seek_share_later(ticket)
         try:
             await ticket.granted
         except asyncio.CancelledError:
@@ -148,17 +161,34 @@ class SlotScheduler:
                 self._queues[lane].discard(ticket)
                 self._dispatch()
             raise
+        finally:
+            if ticket.alarm:
+                ticket.alarm.cancel()
+                self._shares.stop_waiting(ticket)
         return ticket.cancellable
 
-    async def _attempt_on_loan(self, work: Callable[[], Awaitable[T]]) -> T:
+    def _seek_share_later(self, ticket: Ticket) -> None:
+        if self._share_after:
+            ticket.alarm = asyncio.get_running_loop().call_later(self._share_after, self._seek_share, ticket)
+
+    def _seek_share(self, ticket: Ticket) -> None:
+        # Batch work gives way before any interactive request does.
+        if not (ticket.granted.done() or self._limits.fifo or self._loans or self._loans.returning):
+            self._shares.make_room_for(ticket, self._limits.slots, asyncio.get_running_loop().time())
+        self._seek_share_later(ticket)
+
+    async def _attempt_recallably(self, lane: Lane, work: Callable[[], Awaitable[T]], client: str) -> T:
         task = asyncio.current_task()
         assert task is not None
         cancellations = task.cancelling()
         scope = asyncio.timeout(None)
         try:
             async with scope:
-                self._loans.open(scope, asyncio.get_running_loop().time())
-                self._dispatch()  # A request may have arrived since the slot was granted.
+                if lane is INTERACTIVE:
+                    self._shares.open(scope, client)
+                else:
+                    self._loans.open(scope, asyncio.get_running_loop().time())
+                    self._dispatch()  # A request may have arrived since the slot was granted.
                 return await work()
         except Exception:
             # Clients may turn a cancellation into an error of their own, so any error counts as the
@@ -167,7 +197,7 @@ class SlotScheduler:
                 raise _RecalledError from None
             raise
         finally:
-            self._loans.close(scope)
+            (self._shares if lane is INTERACTIVE else self._loans).close(scope)
 
     def _free(self) -> int:
         return self._limits.slots - self._running[INTERACTIVE] - self._running[BATCH]
@@ -208,6 +238,8 @@ class SlotScheduler:
         return min(heads, key=lambda head: head[1].sequence, default=None)
 
     def _choose(self, now: float) -> tuple[Lane, Ticket] | None:
+        if self._share_after and (owed := self._shares.next_owed()):
+            return INTERACTIVE, owed
         interactive, batch = self._queues
         batch_waits = bool(batch) and not self._batch_is_held_back(now)
         # Only the next item may borrow: letting others past would starve one that cannot.

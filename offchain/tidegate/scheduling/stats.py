@@ -41,7 +41,7 @@ class LaneStats:
     """Cancelled by the caller, whether waiting or running."""
     refused: int = 0
     retried: int = 0
-    """Attempts cancelled for an interactive request."""
+    """Attempts cancelled for an interactive request, and queued again."""
 
 
 class LaneRecorder:

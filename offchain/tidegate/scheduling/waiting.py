@@ -42,6 +42,7 @@ class Ticket:
     cancellable: bool
     is_retry: bool
     granted: asyncio.Future[None]
+    alarm: asyncio.TimerHandle | None = None
 
 
 class _RoundRobin:

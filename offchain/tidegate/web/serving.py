@@ -10,8 +10,10 @@ from contextlib import asynccontextmanager, suppress
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
+from pydantic_core import to_json
 
 from tidegate.errors import TidegateError
+from tidegate.inference import RESPONSES
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +47,14 @@ class ApiError(TidegateError):
 def error_body(status: int, message: str, code: str | None = None, param: str | None = None) -> dict[str, object]:
     kind = _ERROR_KINDS.get(status, "server_error" if status >= 500 else "invalid_request_error")
     return {"error": {"message": message, "type": kind, "param": param, "code": code}}
+
+
+def interruption(path: str, message: str) -> bytes:
+    """The event that ends a stream early, which OpenAI's clients raise."""
+    error, name = error_body(502, message, "stream_interrupted"), b""
+    if path == RESPONSES:
+        error, name = error | {"type": "error", "message": message}, b"event: error\n"
+    return b"%sdata: %s\n\n" % (name, to_json(error))
 
 
 def too_large(limit: int) -> ApiError:

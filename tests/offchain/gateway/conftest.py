@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 
 from tests.e2e.support import until
-from tests.offchain.gateway.support import CLOSES_AT, GATEWAY, KEY, NOTICE, REQUEST, Node
+from tests.offchain.gateway.support import CLOSES_AT, GATEWAY, KEY, MAX_TOKENS, NOTICE, REQUEST, Node
 from tidegate.chain.enums import State
 from tidegate.gateway.api import FastLane
 from tidegate.gateway.attempt import Relay
@@ -29,7 +29,11 @@ from tidegate.web.tokens import TokenIssuer, keeper_audience
 
 
 @pytest.fixture
-async def keeper():
+async def keeper(request, monkeypatch):
+    """A parameter is the seconds after which its node's slots are shared."""
+    if hasattr(request, "param"):
+        monkeypatch.setattr("tidegate.keeper.node.SHARE_AFTER_SECONDS", request.param)
+
     async def read(address):
         return address == GATEWAY.address, 0
 
@@ -108,7 +112,7 @@ async def chat(keeper, gateway):
     def start(name, **options):
         messages = [{"role": "user", "content": name}]
         return asyncio.create_task(
-            client.chat.completions.create(model="small", messages=messages, max_tokens=50, **options)
+            client.chat.completions.create(model="small", messages=messages, max_tokens=MAX_TOKENS, **options)
         )
 
     async with openai.AsyncOpenAI(base_url=f"{gateway.url}/v1", api_key=KEY.text, max_retries=0) as client:

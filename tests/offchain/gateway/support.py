@@ -9,11 +9,13 @@ from aiohttp import web
 
 from tidegate.chain.signer import KeySigner
 from tidegate.gateway.keys import ApiKey
+from tidegate.inference import CHAT, Inference
 
 GATEWAY, STRANGER = (KeySigner(secrets.token_bytes(32)) for _ in range(2))
 FLOOD_BYTES = 256 * 2**20
 KEY, NOTICE, CLOSES_AT = ApiKey(1, bytes(32)), 3600, 10**6
 REQUEST = {"model": "small", "prompt": "Hello", "max_tokens": 4}
+MAX_TOKENS = 50
 USAGE = {"prompt_tokens": 2, "completion_tokens": 3}
 
 
@@ -57,6 +59,10 @@ class Node:
         counted = json.dumps({"choices": [], "usage": USAGE}).encode()
         await stream.write(event(content=" b") + event(content=" c") + b"data: %s\n\ndata: [DONE]\n\n" % counted)
         return stream
+
+
+def stream_prompt_units(name):
+    return Inference.check(CHAT, Inference.chat(name, MAX_TOKENS).body | {"stream": True}).prompt_units
 
 
 def event(**delta):

@@ -5,8 +5,7 @@ from dataclasses import replace
 import pytest
 
 from tests.e2e.support import until
-from tests.offchain.gateway.support import USAGE
-from tidegate.inference import Inference
+from tests.offchain.gateway.support import USAGE, stream_prompt_units
 from tidegate.scheduling import Lane
 
 
@@ -34,8 +33,7 @@ async def test_a_stream_that_is_left_before_any_output_pays_for_its_prompt_and_s
     await (await chat("slow", stream=True)).close()
     await until(lambda: ("abandon", 200) in keeper.replies)
     keeper.node.finish["prompt of slow"].set()
-    request = Inference.chat("slow", 50)
-    assert await spent(gateway) == Inference.check(request.path, request.body | {"stream": True}).prompt_units + 1
+    assert await spent(gateway) == stream_prompt_units("slow") + 1
 
 
 async def test_a_request_that_was_only_queued_is_free_and_never_runs(chat, keeper, gateway):

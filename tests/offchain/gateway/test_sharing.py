@@ -2,8 +2,11 @@
 
 import asyncio
 
+import openai
+import pytest
+
 from tests.e2e.support import until
-from tests.offchain.gateway.support import USAGE
+from tests.offchain.gateway.support import USAGE, stream_prompt_units
 from tidegate.scheduling import Lane
 
 
@@ -18,3 +21,26 @@ async def test_flex_streams_give_up_their_slots_and_still_arrive_once_and_whole(
     for stream in await asyncio.gather(*flood):
         assert [chunk.choices[0].delta.content async for chunk in stream] == [None, "a", " b", " c"]
     assert gateway.account.spent - spent == len(flood) * sum(USAGE.values())
+
+
+@pytest.mark.parametrize("keeper", [0.05], indirect=True)
+async def test_a_key_that_fills_the_node_with_streams_loses_its_newest_to_another(chat, keeper, gateway):
+    older, newer = await chat("eager", stream=True), await chat("eager", stream=True)
+    assert [(await anext(newer)).choices[0].delta.content for _ in range(2)] == [None, "a"]
+    assert await (await keeper.post("another key", client=2)).text() == "another key"
+    with pytest.raises(openai.APIError, match="more than half") as raised:
+        await anext(newer)
+    assert (raised.value.code, gateway.account.spent) == ("stream_interrupted", stream_prompt_units("eager") + 1)
+    keeper.node.finish["eager"].set()
+    assert len([chunk async for chunk in older]) == 4
+    assert gateway.pool.routes[1].failed_at < 0
+
+
+@pytest.mark.parametrize("keeper", [0.05], indirect=True)
+async def test_a_whole_answer_that_loses_its_slot_to_another_key_is_run_again_and_paid_once(chat, keeper, gateway):
+    requests = [chat("slow") for _ in range(2)]
+    await until(lambda: len(keeper.node.started) == 2)
+    assert (await keeper.post("another key", client=2)).status == 200
+    keeper.node.finish["slow"].set()
+    await asyncio.gather(*requests)
+    assert (keeper.node.started.count("slow"), gateway.account.spent) == (3, 2 * sum(USAGE.values()))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tidegate.scheduling import Lane, Limits, QueueFull, SlotScheduler
+from tidegate.scheduling import Displaced, Lane, Limits, QueueFull, SlotScheduler
 
 MAX_RETRIES = 2
 seeded = settings(derandomize=True, deadline=None, max_examples=120)
@@ -57,9 +57,11 @@ def limits(draw):
 
 
 class Scenario:
-    def __init__(self, plan, borrow, max_queue):
+    def __init__(self, plan, borrow, max_queue, share_after=None):
         self.plan = plan
-        self.scheduler = SlotScheduler(plan[0], borrow=borrow, max_queue=max_queue, max_retries=MAX_RETRIES)
+        self.scheduler = SlotScheduler(
+            plan[0], borrow=borrow, max_queue=max_queue, max_retries=MAX_RETRIES, share_after=share_after
+        )
         self.attempts = Counter()
         self.completions = Counter()
         self.active = self.peak = 0
@@ -116,14 +118,16 @@ EXPECTED = {"result": (), "error": KeyError, "cancel": asyncio.CancelledError, "
 
 
 @seeded
-@given(plans, borrows, st.sampled_from([2, 5, 20]), items(*EXPECTED))
-def test_no_cancellation_time_out_error_or_refusal_leaks_a_slot(flood, plan, borrow, max_queue, items):
-    scenario = Scenario(plan, borrow, max_queue)
+@given(plans, borrows, st.sampled_from([2, 5, 20]), st.sampled_from([None, 1]), items(*EXPECTED))
+def test_no_cancellation_time_out_error_or_refusal_leaks_a_slot(flood, plan, borrow, max_queue, share_after, items):
+    scenario = Scenario(plan, borrow, max_queue, share_after)
     outcomes = flood.run_in_virtual_time(scenario.play(items))
 
     for item, outcome in zip(items, outcomes, strict=True):
         if isinstance(outcome, QueueFull):
             assert scenario.attempts[item] == 0
+        elif isinstance(outcome, Displaced):
+            assert (item.lane, item.repeatable, share_after) == (Lane.INTERACTIVE, False, 1)
         else:
             assert outcome is item or isinstance(outcome, EXPECTED[item.ending])
     assert scenario.peak <= max(limits.slots for limits in plan)
