@@ -4,12 +4,17 @@ import math
 from collections import Counter
 
 _CAP_SECONDS = 60
+FLEX_PAUSE_SECONDS = 300
 _MAX_REQUESTS, _MAX_UNITS = 2**24 - 1, 2**40 - 1
 
 
 class Demand:
     """A request counts when it arrives, served or not. Since that costs its key nothing, each key is capped: in a
-    minute, at a number of requests and at the units that its balance could buy."""
+    minute, at a number of requests and at the units that its balance could buy.
+
+    Flex requests count only once one of their key's has run out of waiting time, and then until the key pauses. The
+    pool is sized to what is reported, so counting just those that are turned away would size it to the overflow.
+    """
 
     def __init__(self, requests_per_key_minute: int) -> None:
         self._cap = requests_per_key_minute
@@ -18,12 +23,14 @@ class Demand:
         self._reported_at = self._minute_began = -math.inf
         self._requests_by_key: Counter[int] = Counter()
         self._units_by_key: Counter[int] = Counter()
+        self._flex_counts_until: dict[int, float] = {}
 
     def count(self, channel: int, units: int, affordable_units: int, now: float) -> None:
         if now >= self._minute_began + _CAP_SECONDS:
             self._minute_began = now
             self._requests_by_key.clear()
             self._units_by_key.clear()
+            self._flex_counts_until = {key: until for key, until in self._flex_counts_until.items() if until > now}
         units = min(units, affordable_units - self._units_by_key[channel])
         if units > 0 and self._requests_by_key[channel] < self._cap:
             self._requests_by_key[channel] += 1
@@ -31,8 +38,14 @@ class Demand:
             self._requests += 1
             self._units += units
 
+    def counts_flex(self, channel: int, now: float) -> bool:
+        return now < self._flex_counts_until.get(channel, -math.inf)
+
+    def keep_counting_flex(self, channel: int, now: float) -> None:
+        self._flex_counts_until[channel] = now + FLEX_PAUSE_SECONDS
+
     def want_a_node(self) -> None:
-        """For work that needs the pool awake but should not grow it: flex, and requests that are already counted."""
+        """For work that needs the pool awake but should not grow it: most flex, and what is already counted."""
         self._wants_a_node = True
 
     def take(self, bucket_seconds: float, window_seconds: float, now: float) -> tuple[int, int] | None:

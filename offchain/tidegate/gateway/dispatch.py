@@ -95,6 +95,8 @@ class Dispatch:
             busy = misses.busy
             misses.start_again()
             if not _left(deadline):
+                if busy:
+                    _count_overdue(order, pool)
                 raise _turned_away(pool, busy)
             await asyncio.sleep(min(pause, _left(deadline)))
             pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
@@ -113,10 +115,21 @@ def _choose(order: Order, pool: ServedPool, misses: _Misses) -> tuple[ServedPool
 
 def _count(order: Order, pool: ServedPool) -> None:
     pool.demand.want_a_node()
-    if order.lane is Lane.INTERACTIVE:
-        account, units = order.account, min(order.inference.units(), pool.max_units)
-        affordable = pool.units_down(order.lane, account.deposit - account.spent)
-        pool.demand.count(account.channel, units, affordable, time.monotonic())
+    account, now = order.account, time.monotonic()
+    if order.lane is Lane.BATCH:
+        if not pool.demand.counts_flex(account.channel, now):
+            return
+        pool.demand.keep_counting_flex(account.channel, now)
+    affordable = pool.units_down(order.lane, account.deposit - account.spent)
+    pool.demand.count(account.channel, min(order.inference.units(), pool.max_units), affordable, now)
+
+
+def _count_overdue(order: Order, pool: ServedPool) -> None:
+    """Only a key's first: its later ones on top of its new arrivals would make its load look larger than it is."""
+    channel, now = order.account.channel, time.monotonic()
+    if order.lane is Lane.BATCH and not pool.demand.counts_flex(channel, now):
+        pool.demand.keep_counting_flex(channel, now)
+        _count(order, pool)
 
 
 def _left(deadline: float) -> float:

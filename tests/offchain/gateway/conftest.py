@@ -64,7 +64,8 @@ async def keeper(request, monkeypatch):
 
 
 @pytest.fixture
-async def gateway(tmp_path):
+async def gateway(request, tmp_path):
+    """A parameter holds further settings."""
     state = SimpleNamespace(now=0, asked=0, answer=asyncio.Event())
 
     async def answer(_):
@@ -88,7 +89,7 @@ async def gateway(tmp_path):
         ledger, state.pool = Ledger(database, "contract"), ServedPool(view, Demand(600))
         state.channels = Channels(view, ledger, "gateway", NOTICE)
         state.account = state.channels.accounts[1] = Account(1, KEY.secret_hash, 1000, closes_at=CLOSES_AT)
-        config = GatewayConfig(max_open_megabytes=9, drain_seconds=1)
+        config = GatewayConfig(max_open_megabytes=9, drain_seconds=1, **getattr(request, "param", {}))
         state.lane = FastLane(Relay(keepers, ledger, state.channels, 60), {"small": state.pool}, config, "gateway")
         app.add_routes(state.lane.routes())
         async with (
@@ -99,6 +100,7 @@ async def gateway(tmp_path):
             lease = SimpleNamespace(state=State.ACTIVE, expiry=2 * CLOSES_AT, strikes=0, slots=8)
             offer = SimpleNamespace(url=f"http://127.0.0.1:{keeper_port}", pool="pool", provider="provider")
             state.pool.routes[1], state.pool.prices = Route(Payee("pool", 1), lease, offer), (1000, 1000)
+            state.pool.max_units = 1000
             state.post, state.url = post, f"http://127.0.0.1:{port}"
             yield state
     assert state.account.held == 0
