@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TextIO
 
 import click
 
-from tidegate.cli.session import FILE, Session, json_option, model_option, with_session, yes_option
+from tidegate.cli.session import FILE, Session, json_option, max_fee_option, model_option, with_session, yes_option
 from tidegate.errors import TidegateError
 
 if TYPE_CHECKING:
@@ -27,9 +27,12 @@ def batch() -> None:
 @click.argument("file", type=FILE)
 @click.option("--within", help="The job's deadline, such as 6h.  [default: 1d]")
 @model_option
+@max_fee_option
 @yes_option
 @with_session
-async def submit(session: Session, file: Path, within: str | None, model: str | None, yes: bool) -> None:
+async def submit(
+    session: Session, file: Path, within: str | None, model: str | None, max_fee: str | None, yes: bool
+) -> None:
     """Check FILE, pay for it as one private job, and print the job's number."""
     from tidegate.client.batch_file import read_batch
     from tidegate.units import parse_duration
@@ -43,8 +46,8 @@ async def submit(session: Session, file: Path, within: str | None, model: str | 
                 f"{file}, line {largest.number}: needs {units:,} units; the limit is {intake.max_units:,}"
             )
         click.echo(f"{len(lines):,} requests, each at the {units:,} units that line {largest.number} needs.", err=True)
-        await session.confirm_fee("Pay", lambda: client.quote_job(len(lines), units), yes)
-        click.echo(await client.submit_job(requests, lifetime, [line.custom_id for line in lines]))
+        agreed = await session.agree_fee("Pay", lambda: client.quote_job(len(lines), units), yes, max_fee)
+        click.echo(await client.submit_job(requests, lifetime, [line.custom_id for line in lines], agreed))
 
 
 @batch.command()

@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING
 import click
 
 from tidegate.cli.output import Money, format_moment, format_money, printable, show_facts
-from tidegate.cli.session import ADDRESS, Session, address_option, json_option, model_option, with_session, yes_option
+from tidegate.cli.session import (
+    ADDRESS,
+    Session,
+    address_option,
+    json_option,
+    max_fee_option,
+    model_option,
+    with_session,
+    yes_option,
+)
 from tidegate.errors import TidegateError
 
 if TYPE_CHECKING:
@@ -24,14 +33,22 @@ public_option = click.option("--public", is_flag=True, help="Put the prompt and 
 @public_option
 @json_option
 @model_option
+@max_fee_option
 @yes_option
 @with_session
 async def ask(
-    session: Session, prompt: str, max_tokens: int, public: bool, as_json: bool, model: str | None, yes: bool
+    session: Session,
+    prompt: str,
+    max_tokens: int,
+    public: bool,
+    as_json: bool,
+    model: str | None,
+    max_fee: str | None,
+    yes: bool,
 ) -> None:
     """Pay for a request on chain, and print its answer."""
     async with session.client(model) as client:
-        number = await _submit(session, client, prompt, max_tokens, public, yes)
+        number = await _submit(session, client, prompt, max_tokens, public, max_fee, yes)
         click.echo(f"Request {number} is waiting for a node.", err=True)
         _print(await client.result(number), as_json)
 
@@ -41,12 +58,15 @@ async def ask(
 @tokens_option
 @public_option
 @model_option
+@max_fee_option
 @yes_option
 @with_session
-async def submit(session: Session, prompt: str, max_tokens: int, public: bool, model: str | None, yes: bool) -> None:
+async def submit(
+    session: Session, prompt: str, max_tokens: int, public: bool, model: str | None, max_fee: str | None, yes: bool
+) -> None:
     """Pay for a request on chain, and print its number."""
     async with session.client(model) as client:
-        click.echo(await _submit(session, client, prompt, max_tokens, public, yes))
+        click.echo(await _submit(session, client, prompt, max_tokens, public, max_fee, yes))
 
 
 @click.command()
@@ -142,13 +162,13 @@ async def _price(session: Session, model: str | None, prompt: str, max_tokens: i
 
 
 async def _submit(
-    session: Session, client: "AsyncClient", prompt: str, max_tokens: int, public: bool, yes: bool
+    session: Session, client: "AsyncClient", prompt: str, max_tokens: int, public: bool, max_fee: str | None, yes: bool
 ) -> int:
     async def fee() -> int:
         return (await _price(session, client.pool.model, prompt, max_tokens, public))[1]
 
-    await session.confirm_fee("Publish the prompt and pay" if public else "Pay", fee, yes)
-    return await client.submit(prompt, max_tokens, public)
+    agreed = await session.agree_fee("Publish the prompt and pay" if public else "Pay", fee, yes, max_fee)
+    return await client.submit(prompt, max_tokens, public, agreed)
 
 
 def _print(answer: "Answer", as_json: bool) -> None:

@@ -48,6 +48,7 @@ account_option = click.option(
 model_option = click.option("--model", help="Which pool, if the deployment has several.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 yes_option = click.option("--yes", is_flag=True, help="Spend without asking.")
+max_fee_option = click.option("--max-fee", metavar="AMOUNT", help="Pay nothing if the fee is above this.")
 
 
 class _Address(click.ParamType):
@@ -116,13 +117,18 @@ class Session:
         if not yes:
             ask_first(f"{action} {format_money(amount, self.deployment.currency)}?")
 
-    async def confirm_fee(self, action: str, quote: Callable[[], Awaitable[int]], yes: bool) -> None:
-        """A question can stay open for long, and the client pays the fee of the moment at which it sends."""
-        if not yes:
-            self.confirm(action, agreed := await quote(), yes)
-            if (fee := await quote()) > agreed:
-                risen = format_money(fee, self.deployment.currency)
-                raise TidegateError(f"the fee has just risen to {risen}; run this again to pay that")
+    async def agree_fee(
+        self, action: str, quote: Callable[[], Awaitable[int]], yes: bool, max_fee: str | None
+    ) -> int | None:
+        """The most that may be paid, if there is a limit. The price can change while the question is open."""
+        limit = None if max_fee is None else self.deployment.currency.parse(max_fee)
+        if yes:
+            return limit
+        fee = await quote()
+        if limit is not None and fee > limit:
+            return limit  # The client refuses it, so there is nothing to ask.
+        self.confirm(action, fee, yes)
+        return fee
 
 
 def with_session(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:

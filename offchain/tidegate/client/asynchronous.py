@@ -60,24 +60,29 @@ class AsyncClient:
         async with connect(rpc_url, deployment) as chain, aiohttp.ClientSession() as session:
             yield cls(Sender(chain, signer), deployment, session, model)
 
-    async def ask(self, prompt: str | Inference, max_tokens: int | None = None, public: bool = False) -> Answer:
+    async def ask(
+        self, prompt: str | Inference, max_tokens: int | None = None, public: bool = False, max_fee: int | None = None
+    ) -> Answer:
         """`submit`, then `result`."""
-        return await self.result(await self.submit(prompt, max_tokens, public))
+        return await self.result(await self.submit(prompt, max_tokens, public, max_fee))
 
-    async def submit(self, prompt: str | Inference, max_tokens: int | None = None, public: bool = False) -> int:
-        """Pay for an interactive request and return its id. `public` puts prompt and answer on chain for good."""
+    async def submit(
+        self, prompt: str | Inference, max_tokens: int | None = None, public: bool = False, max_fee: int | None = None
+    ) -> int:
+        """Pay for an interactive request and return its id. `public` puts prompt and answer on chain for good.
+        If the fee is above `max_fee`, nothing is sent or paid."""
         if public:
             if not isinstance(prompt, str):
                 raise BadRequest("a public request is plain text")
             units = Inference.chat(prompt).prompt_units + (
                 Inference.chat(prompt, max_tokens).max_tokens or DEFAULT_MAX_TOKENS
             )
-            fee = await self._chain.read(self._queue.quote_inline(units, 0))
+            fee = self._within(max_fee, await self._chain.read(self._queue.quote_inline(units, 0)))
             call = self._queue.submit_inline(prompt.encode(), units, 0, fee)
         else:
             request = _as_request(prompt, max_tokens)
             units, item = request.units(), _seal(0, request)
-            fee = await self.quote(units)
+            fee = self._within(max_fee, await self.quote(units))
             await self._payloads.store_inputs(item.commitment(), [item])
             call = self._queue.submit(item.commitment(), units, fee)
         return int((await self._pay(call, fee)).events(self._queue, "Submitted")[0]["id"])
@@ -109,11 +114,15 @@ class AsyncClient:
         return int(due)
 
     async def submit_job(
-        self, inputs: Sequence[str | Inference], lifetime: int | None = None, labels: Sequence[str] = ()
+        self,
+        inputs: Sequence[str | Inference],
+        lifetime: int | None = None,
+        labels: Sequence[str] = (),
+        max_fee: int | None = None,
     ) -> int:
         """Pay for a private batch job and return its id. Each input pays for as many units as the largest needs.
         `lifetime` is the seconds until its deadline: a day, or as near to that as the pool allows. `labels`
-        name the inputs for `job_labels`; no provider sees them."""
+        name the inputs for `job_labels`; no provider sees them. `max_fee` is for the whole job."""
         if not 0 < len(inputs) <= MAX_JOB_INPUTS or isinstance(inputs, str):
             raise BadRequest(f"a job is a list of 1 to {MAX_JOB_INPUTS:,} inputs")
         if labels and len(labels) != len(inputs):
@@ -126,7 +135,7 @@ class AsyncClient:
         root, units = commit(items, in_job=True), max(request.units() for request in requests)
         if largest_chunk(items, intake.chunk_size) > MAX_TRANSFER_BYTES:
             raise BadRequest(f"{intake.chunk_size} inputs in a row may take at most {MAX_TRANSFER_BYTES:,} bytes")
-        fee = await self.quote_job(len(items), units)
+        fee = self._within(max_fee, await self.quote_job(len(items), units))
         await self._payloads.store_inputs(root, items)
         if labels:
             await self._payloads.store_labels(root, labels)
@@ -199,6 +208,13 @@ class AsyncClient:
         if amount:
             await self._sender.send(self._queue.withdraw(self.address, amount))
         return amount
+
+    def _within(self, max_fee: int | None, fee: int) -> int:
+        """The transaction names this fee as its own limit, so a later rise makes it fail."""
+        if max_fee is not None and fee > max_fee:
+            money = self.deployment.currency.format
+            raise TidegateError(f"the fee is now {money(fee)}, above the {money(max_fee)} agreed to; nothing was paid")
+        return fee
 
     async def _pay(self, call: Call, fee: int) -> Receipt:
         # Requests that are sent side by side must not each count on the same prepaid money.

@@ -1,10 +1,10 @@
 """Offers, stake, rent, requests and refunds."""
 
+import asyncio
 import os
 import signal
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -18,6 +18,7 @@ from tidegate.chain.rpc import Chain, RpcError
 from tidegate.cli import session
 from tidegate.cli.output import ask_passphrase
 from tidegate.cli.running import run
+from tidegate.client import AsyncClient
 
 OFFER = "offer add --price '0.0018 ether' --slots 8 --url https://keeper.example --yes"
 
@@ -127,16 +128,26 @@ def test_an_unanswered_request_is_refunded_to_the_balance(pool):
     assert pool.json("balance", "client")["prepaid"] == 0
 
 
-def test_a_fee_that_rose_during_the_question_is_not_paid(pool, monkeypatch):
+@pytest.mark.parametrize(("command", "method"), [("submit Hi --public", "submit"), ("batch submit job", "submit_job")])
+def test_a_fee_that_rose_after_it_was_agreed_to_is_not_paid(pool, monkeypatch, command, method):
+    Path("job").write_text('{"custom_id": "a", "url": "/v1/completions", "body": {"prompt": "Hi"}}')
     Path("dearer.yaml").write_text("pools: [{model: m, terms: {base_price: $5}}]")
     pool.run("admin", "settings apply dearer.yaml --yes")
     pool.skip(3600)
-    execution = pool.json(f"admin execute --safe {pool.address('admin')}")
-    with ThreadPoolExecutor() as elsewhere:
-        admin = pool.address("admin")
-        monkeypatch.setattr(session, "ask_first", lambda _: elsewhere.submit(pool.send_as, admin, execution).result())
-        assert "the fee has just risen" in pool.invoke("client", "submit Hi --public").stderr
-    assert pool.json("status")["waiting"] == 0
+    execution, admin = pool.json(f"admin execute --safe {pool.address('admin')}"), pool.address("admin")
+    submit = getattr(AsyncClient, method)
+
+    async def submit_after_a_rise(*arguments):
+        await asyncio.to_thread(pool.send_as, admin, execution)
+        return await submit(*arguments)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(session, "ask_first", lambda _: None)
+        patched.setattr(AsyncClient, method, submit_after_a_rise)
+        assert "agreed to; nothing was paid" in pool.invoke("client", command).stderr
+    for limited in (f"{command} --max-fee $4 --yes", "ask Hi --max-fee $4"):
+        assert "agreed to; nothing was paid" in pool.invoke("client", limited).stderr
+    assert pool.run("client", "submit Hi --public --max-fee $6 --yes") == "1\n"
 
 
 def test_ctrl_c_at_the_passphrase_ends_the_command(monkeypatch):
