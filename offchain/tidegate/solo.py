@@ -30,7 +30,7 @@ from tidegate.keeper.config import KeeperConfig
 from tidegate.keeper.program import run_keeper
 from tidegate.monitor.program import MonitorConfig, run_monitor
 from tidegate.settings import Amount
-from tidegate.web.outbound import UnsafeUrl, UrlPolicy
+from tidegate.web.outbound import UnsafeUrl
 
 
 class SoloOffer(Section):
@@ -113,11 +113,11 @@ class Setup:
 
 
 async def _listing(sender: Sender, deployment: Deployment, pool: Pool, solo: Solo) -> dict[str, Any]:
-    offer, is_local = solo.offer, sender.chain.is_local
+    offer = solo.offer
     url = offer.url or f"http://127.0.0.1:{solo.keeper.port}"
     for name, config in (("monitor", solo.monitor), ("gateway", solo.gateway)):
         try:
-            UrlPolicy(config.allow_http or is_local, config.allow_private_addresses or is_local).check(url)
+            config.url_policy(sender.chain.is_local).check(url)
         except UnsafeUrl as error:
             raise TidegateError(f"{error}; set allow_http and allow_private_addresses in solo.{name}") from None
     scaling = (await sender.chain.read(pool.scaler.get_settings())).scaling

@@ -4,12 +4,12 @@ from pathlib import Path
 
 from pydantic import Field
 
-from tidegate.files import Section
 from tidegate.units import Duration
 from tidegate.web.handoff import LONGEST_SECONDS
+from tidegate.web.outbound import KeeperUrlSettings
 
 
-class GatewayConfig(Section):
+class GatewayConfig(KeeperUrlSettings):
     host: str = "127.0.0.1"
     port: int = Field(default=8700, ge=1, le=65535)
     database: Path = Path("gateway.sqlite")
@@ -33,5 +33,3 @@ class GatewayConfig(Section):
     max_open_requests: int = Field(default=4096, ge=2)
     max_open_megabytes: int = Field(default=256, ge=8)
     """Of request bodies. One key may take half of this, and half of `max_open_requests`."""
-    allow_http: bool = False
-    allow_private_addresses: bool = False

@@ -28,7 +28,7 @@ from tidegate.gateway.settlement import Settlement
 from tidegate.gateway.store import PayloadStore
 from tidegate.payloads.remote import MAX_TRANSFER_BYTES
 from tidegate.retrying import in_background, repeat
-from tidegate.web.outbound import KeeperCaller, UrlPolicy
+from tidegate.web.outbound import KeeperCaller
 from tidegate.web.serving import allow_origins, create_app, listening
 from tidegate.web.tokens import TokenIssuer, gateway_audience
 
@@ -48,7 +48,6 @@ async def run_gateway(sender: Sender, deployment: Deployment, config: GatewayCon
     views = [PoolView(chain, deployment, pool) for pool in deployment.pools]
     pools = {view.pool.model: ServedPool(view, Demand(config.demand_per_key_minute)) for view in views}
     _link_fallbacks(pools, config.fallbacks)
-    policy = UrlPolicy(config.allow_http or chain.is_local, config.allow_private_addresses or chain.is_local)
 
     async with AsyncExitStack() as stack:
         database = stack.enter_context(closing(open_database(config.database)))
@@ -56,7 +55,7 @@ async def run_gateway(sender: Sender, deployment: Deployment, config: GatewayCon
         store, ledger = PayloadStore(database), Ledger(database, deployment.channels_address)
         channels = Channels(views[0], ledger, sender.address, await chain.read(deployment.channels.notice_seconds()))
         settlement = Settlement(sender, deployment, channels, ledger, config.settle_seconds)
-        keepers = KeeperCaller(deployment, TokenIssuer(sender.signer), policy)
+        keepers = KeeperCaller(deployment, TokenIssuer(sender.signer), config.url_policy(chain.is_local))
         await stack.enter_async_context(aclosing(keepers))
 
         app, relay = create_app(MAX_TRANSFER_BYTES), Relay(keepers, ledger, channels, config.silence_seconds)

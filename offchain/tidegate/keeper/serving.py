@@ -33,6 +33,14 @@ class WorkKey(NamedTuple):
     input: bytes
 
 
+class Exchange(NamedTuple):
+    """One transaction that delivers and claims for some of the leases."""
+
+    call: Call
+    claims: int
+    delivers: bool
+
+
 @dataclass
 class Server:
     """What it runs follows from what the chain says its leases hold, so a restart or a lost receipt loses nothing."""
@@ -44,15 +52,17 @@ class Server:
     _sending: bool = False
     _work: dict[WorkKey, asyncio.Task[Result]] = field(default_factory=dict)
     _failing: set[WorkKey] = field(default_factory=set)
+    _followed_leases: set[int] = field(default_factory=set)
 
     async def step(self) -> None:
         view, sender = self.fleet.view, self.fleet.sender
-        self.follow_chain()
+        if self._followed_leases != self.fleet.nodes.keys():
+            self.follow_chain()
+        self._run_failures_again()
         serving = await view.serving()
         finished = self._finished()
         sends: list[Awaitable[Receipt | None]] = [sender.send(call) for call in self._inline_deliveries(finished)]
-        for call, claims, delivers in self._exchanges(finished, serving.hold_multiple):
-            sends.append(self._exchange(call, claims, delivers))
+        sends += map(self._send, self._exchanges(finished, serving.hold_multiple))
 
         self._sending = bool(sends)
         try:
@@ -67,21 +77,16 @@ class Server:
                 raise fault
 
     def follow_chain(self) -> None:
-        """Start what the leases hold, and drop what they have lost."""
+        """Start what the leases hold, and drop what they have lost. To be called on each block."""
         book, nodes = self.fleet.view.book, self.fleet.nodes
+        self._followed_leases = set(nodes)
         held = {_key(ticket): ticket for lease in nodes for ticket in book.held_by(lease).values()}
         for key in self._work.keys() - held.keys():
             self._work.pop(key).cancel()
         self._failing &= held.keys()
         for key, ticket in held.items():
-            task = self._work.get(key)
-            if task and task.done() and (fault := task.exception()):
-                cause = fault.exceptions[0] if isinstance(fault, ExceptionGroup) else fault
-                log.warning("lease %d: ticket %d will be run again: %s", key.lease, key.ticket, cause)
-                self._failing.add(key)
-                task = None
-            if task is None:
-                self._work[key] = asyncio.create_task(self.worker.run(nodes[key.lease], ticket))
+            if key not in self._work:
+                self._start(ticket)
 
     def is_busy(self) -> bool:
         """Whether a request is unfinished. A chunk can take hours, and is run again after a restart."""
@@ -91,6 +96,17 @@ class Server:
     def close(self) -> None:
         for task in self._work.values():
             task.cancel()
+
+    def _start(self, ticket: Ticket) -> None:
+        self._work[_key(ticket)] = asyncio.create_task(self.worker.run(self.fleet.nodes[ticket.lease], ticket))
+
+    def _run_failures_again(self) -> None:
+        for key, task in self._work.items():
+            if task.done() and (fault := task.exception()):
+                cause = fault.exceptions[0] if isinstance(fault, ExceptionGroup) else fault
+                log.warning("lease %d: ticket %d will be run again: %s", key.lease, key.ticket, cause)
+                self._failing.add(key)
+                self._start(self.fleet.view.book.tickets[key.ticket])
 
     def _finished(self) -> list[tuple[Ticket, Result]]:
         """A result waits until its request is confirmed, so that no reorganisation can pin it on another."""
@@ -104,8 +120,8 @@ class Server:
         inline = [(ticket, result) for ticket, result in finished if ticket.prompt is not None]
         return [queue.deliver_inline(t.lease, t.id, r.outcome, r.inline_answer) for t, r in inline]
 
-    def _exchanges(self, finished: list[tuple[Ticket, Result]], hold_multiple: int) -> list[tuple[Call, int, bool]]:
-        """As few transactions as gas allows, each with its number of claims and whether it delivers."""
+    def _exchanges(self, finished: list[tuple[Ticket, Result]], hold_multiple: int) -> list[Exchange]:
+        """As few transactions as gas allows."""
         queue = self.fleet.view.pool.queue
         deliveries: defaultdict[int, list[tuple[int, int, int, bytes]]] = defaultdict(list)
         for ticket, result in finished:
@@ -124,7 +140,7 @@ class Server:
             groups[-1].append((lease, most, most_chunks))
             room -= size
         return [
-            (
+            Exchange(
                 queue.multicall([queue.deliver_and_claim(i, deliveries[i], *most).data for i, *most in group]),
                 sum(most for _, most, _ in group),
                 any(deliveries[lease] for lease, _, _ in group),
@@ -160,11 +176,11 @@ class Server:
         most = TICKETS_PER_TRANSACTION // 2
         return {a.lease: (min(a.requests + a.chunks, most), a.chunks) for a in appetites if a.requests or a.chunks}
 
-    async def _exchange(self, call: Call, claims: int, delivers: bool) -> Receipt | None:
+    async def _send(self, exchange: Exchange) -> Receipt | None:
         """A transaction that only claims is sent only if it would get something."""
         sender, nothing = self.fleet.sender, self.fleet.view.pool.queue.deliver_and_claim(0, [], 0, 0)
-        if delivers or any(map(nothing.decode, await sender.simulate(call))):
-            return await sender.send(call, spare_gas=claims * GAS_PER_CLAIM)
+        if exchange.delivers or any(map(nothing.decode, await sender.simulate(exchange.call))):
+            return await sender.send(exchange.call, spare_gas=exchange.claims * GAS_PER_CLAIM)
         return None
 
 

@@ -15,23 +15,20 @@ from tidegate.chain.upkeep import upkeep
 from tidegate.chain.view import PoolView
 from tidegate.client import AsyncClient
 from tidegate.errors import TidegateError
-from tidegate.files import Section
 from tidegate.monitor.health import PoolMonitor
 from tidegate.retrying import repeat
 from tidegate.units import Duration
-from tidegate.web.outbound import KeeperCaller, UrlPolicy
+from tidegate.web.outbound import KeeperCaller, KeeperUrlSettings
 from tidegate.web.tokens import TokenIssuer
 
 log = logging.getLogger(__name__)
 
 
-class MonitorConfig(Section):
+class MonitorConfig(KeeperUrlSettings):
     probe_seconds: Duration = Field(default=60, gt=0)
     """How long a probe may take, waiting for a slot included."""
     idle_seconds: Duration = Field(default=120, gt=0)
     """How long a lease may hold nothing while work waits."""
-    allow_http: bool = False
-    allow_private_addresses: bool = False
 
 
 async def run_monitor(sender: Sender, deployment: Deployment, config: MonitorConfig) -> None:
@@ -39,8 +36,8 @@ async def run_monitor(sender: Sender, deployment: Deployment, config: MonitorCon
     chain = sender.chain
     if not await holds_role(chain, deployment, Role.MONITOR, sender.address):
         raise TidegateError(f"{sender.address} does not hold this deployment's monitor role")
-    policy = UrlPolicy(config.allow_http or chain.is_local, config.allow_private_addresses or chain.is_local)
-    keepers, poll_seconds = KeeperCaller(deployment, TokenIssuer(sender.signer), policy), chain.profile.poll_seconds
+    keepers = KeeperCaller(deployment, TokenIssuer(sender.signer), config.url_policy(chain.is_local))
+    poll_seconds = chain.profile.poll_seconds
 
     async def watch(view: PoolView) -> None:
         client = AsyncClient(sender, deployment, http, view.pool.model)

@@ -13,6 +13,7 @@ from yarl import URL
 
 from tidegate.chain.deployment import Deployment
 from tidegate.errors import TidegateError
+from tidegate.files import Section
 from tidegate.web.tokens import TokenIssuer, keeper_audience
 
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
@@ -62,6 +63,16 @@ class UrlPolicy:
         except ValueError:
             pass
         raise UnsafeUrl(f"{host} is not a public address")
+
+
+class KeeperUrlSettings(Section):
+    """Of a program that calls keepers."""
+
+    allow_http: bool = False
+    allow_private_addresses: bool = False
+
+    def url_policy(self, chain_is_local: bool) -> UrlPolicy:
+        return UrlPolicy(self.allow_http or chain_is_local, self.allow_private_addresses or chain_is_local)
 
 
 class GuardedResolver(aiohttp.ThreadedResolver):
