@@ -5,6 +5,7 @@ import socket
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import aiohttp
@@ -114,8 +115,7 @@ class KeeperCaller:
         self, offer: Any, lease: int, path: str, body: bytes, headers: Mapping[str, str] | None = None
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Send an OpenAI request to a lease of `offer`. A redirect comes back as it is."""
-        root = self._policy.check(offer.url)
-        url = root.with_path(f"{root.path.rstrip('/')}/pools/{offer.pool}/leases/{lease}{path}")
+        url = _url_under(self._policy, offer.url, f"/pools/{offer.pool}/leases/{lease}{path}")
         signed = self._tokens.headers(keeper_audience(self._deployment, offer.provider))
         all_headers = {"Content-Type": "application/json", **signed, **(headers or {})}
         async with self._session.post(url, data=body, headers=all_headers, allow_redirects=False) as response:
@@ -123,6 +123,12 @@ class KeeperCaller:
 
     async def aclose(self) -> None:
         await self._session.close()
+
+
+@lru_cache(maxsize=4096)
+def _url_under(policy: UrlPolicy, text: str, path: str) -> URL:
+    root = policy.check(text)
+    return root.with_path(root.path.rstrip("/") + path)
 
 
 async def read_limited(response: aiohttp.ClientResponse, limit: int) -> bytes:
