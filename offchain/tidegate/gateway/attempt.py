@@ -21,6 +21,8 @@ from tidegate.web.serving import EVENT_STREAM_HEADERS, ApiError, hang_up, interr
 
 NOTE_SECONDS = 1
 """How often a stream's cost so far is written down, and so the most of it that a crash leaves unpaid."""
+BACKLOG_SECONDS = 1
+"""How long to go on reading a stream whose client fell behind and left, to count what had piled up."""
 _MAX_MESSAGE_CHARACTERS = 1000
 _LAST_WORD_SECONDS = 2
 _TAIL_SECONDS = 0.1
@@ -107,7 +109,9 @@ class Attempt:
             self._release()
 
     async def abandon(self) -> bool:
-        """Tell the keeper that the client has gone. True if the node is doing work that has not been counted yet."""
+        """For when the client has gone. True if the node has work that is still to be counted, and that `run` will."""
+        if self._client_is_behind():
+            return True
         if self._unmetered and not self.relay.cutting_off:
             route, headers = self.route, self._unmetered.headers()
             call = self.relay.keepers.post(route.offer, route.payee.lease, ABANDON, b"", headers)
@@ -166,8 +170,12 @@ class Attempt:
         finally:
             # Before the last event goes out, so that a whole answer is always paid for.
             if self._stream is not None:
-                ledger.charge(order.account, payee, self._cost(tally), note)
-                self._release()
+                try:
+                    if self._client_is_behind():
+                        await _count_backlog(answer, tally)
+                finally:
+                    ledger.charge(order.account, payee, self._cost(tally), note)
+                    self._release()
         with suppress(ConnectionError):
             await stream.write_eof(events)
         if not answer.content.at_eof():
@@ -197,6 +205,10 @@ class Attempt:
             self.route.suspect(f"HTTP {status}")
         return NotServed(Miss.FAILED if status in (500, 504) else Miss.DOWN, message)
 
+    def _client_is_behind(self) -> bool:
+        """The node then runs ahead of the meter, by as much as the sockets between them can hold."""
+        return self._stream is not None and self.request.protocol.writing_paused and not self.relay.cutting_off
+
     def _allowance(self) -> tuple[int, int]:
         """For the prompt, and for the answer."""
         return self.order.inference.prompt_units, self._units - self.order.inference.prompt_units
@@ -223,6 +235,13 @@ async def _write(stream: web.StreamResponse, events: bytes) -> bool:
     except ConnectionError:
         return False
     return True
+
+
+async def _count_backlog(answer: aiohttp.ClientResponse, tally: StreamTally) -> None:
+    with suppress(*_FAULTS):
+        async with asyncio.timeout(BACKLOG_SECONDS):
+            while not tally.ended and (piece := await answer.content.readany()):
+                tally.feed(piece)
 
 
 def _error_fields(body: bytes) -> dict[str, str]:

@@ -73,6 +73,9 @@ async def gateway(request, tmp_path):
         await state.answer.wait()
         return web.json_response({"choices": [{"text": "hi"}], "usage": {"prompt_tokens": 2, "completion_tokens": 1}})
 
+    async def note_connection(request, _):
+        state.connection = request.protocol
+
     async def post(path=COMPLETIONS, **options):
         url, headers = f"http://127.0.0.1:{port}{path}", {"Authorization": f"Bearer {KEY.text}"}
         async with aiohttp.request("POST", url, headers=headers, **(options or {"json": REQUEST})) as reply:
@@ -92,6 +95,7 @@ async def gateway(request, tmp_path):
         config = GatewayConfig(max_open_megabytes=9, drain_seconds=1, **getattr(request, "param", {}))
         state.lane = FastLane(Relay(keepers, ledger, state.channels, 60), {"small": state.pool}, config, "gateway")
         app.add_routes(state.lane.routes())
+        app.on_response_prepare.append(note_connection)
         async with (
             aclosing(keepers),
             listening(keeper, "127.0.0.1", 0) as keeper_port,

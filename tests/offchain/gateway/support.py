@@ -40,7 +40,8 @@ class Node:
         return stream
 
     async def chat(self, request):
-        """Three words, which wait for the test. A stream gives the first sooner if its name begins with "eager"."""
+        """Three words, which wait for the test. A stream gives the first sooner if its name begins with "eager".
+        A "verbose" one is more than the sockets can hold."""
         body = await request.json()
         name = body["messages"][0]["content"]
         self.started.append(name)
@@ -52,6 +53,10 @@ class Node:
         stream = web.StreamResponse()
         await stream.prepare(request)
         await stream.write(event(role="assistant"))
+        if name == "verbose":
+            for self.written in range(1, MAX_TOKENS + 1):
+                await stream.write(event(content="a" * 2**20))
+            return stream
         if not name.startswith("eager"):
             await self.finish[f"prompt of {name}"].wait()
         await stream.write(event(content="a"))

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from tests.e2e.support import until
-from tests.offchain.gateway.support import USAGE, stream_prompt_units
+from tests.e2e.support import PATIENCE, until
+from tests.offchain.gateway.support import MAX_TOKENS, USAGE, stream_prompt_units
 from tidegate.scheduling import Lane
 
 
@@ -34,6 +34,19 @@ async def test_a_stream_that_is_left_before_any_output_pays_for_its_prompt_and_s
     await until(lambda: ("abandon", 200) in keeper.replies)
     keeper.node.finish["prompt of slow"].set()
     assert await spent(gateway) == stream_prompt_units("slow") + 1
+
+
+async def test_a_client_that_stops_reading_and_leaves_pays_for_what_piled_up(chat, keeper, gateway, monkeypatch):
+    monkeypatch.setattr("tidegate.gateway.attempt.BACKLOG_SECONDS", PATIENCE)
+    written = []
+
+    def is_stuck():
+        written.append(keeper.node.written)
+        return gateway.connection.writing_paused and written[-3:] == [written[-1]] * 3
+
+    async with await chat("verbose", stream=True):
+        await until(is_stuck)
+    assert await spent(gateway) == stream_prompt_units("verbose") + MAX_TOKENS
 
 
 async def test_a_request_that_was_only_queued_is_free_and_never_runs(chat, keeper, gateway):
