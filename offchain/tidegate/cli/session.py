@@ -126,7 +126,7 @@ class Session:
             return limit
         fee = await quote()
         if limit is not None and fee > limit:
-            return limit  # The client refuses it, so there is nothing to ask.
+            raise TidegateError(f"the fee is {format_money(fee, self.deployment.currency)}, which is above --max-fee")
         self.confirm(action, fee, yes)
         return fee
 

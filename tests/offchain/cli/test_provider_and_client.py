@@ -145,8 +145,8 @@ def test_a_fee_that_rose_after_it_was_agreed_to_is_not_paid(pool, monkeypatch, c
         patched.setattr(session, "ask_first", lambda _: None)
         patched.setattr(AsyncClient, method, submit_after_a_rise)
         assert "agreed to; nothing was paid" in pool.invoke("client", command).stderr
-    for limited in (f"{command} --max-fee $4 --yes", "ask Hi --max-fee $4"):
-        assert "agreed to; nothing was paid" in pool.invoke("client", limited).stderr
+    assert "agreed to; nothing was paid" in pool.invoke("client", f"{command} --max-fee $4 --yes").stderr
+    assert "above --max-fee" in pool.refusal("client", "ask Hi --max-fee $4")
     assert pool.run("client", "submit Hi --public --max-fee $6 --yes") == "1\n"
 
 
