@@ -122,7 +122,9 @@ async def run_chaos(folder: Path, size: Size, seed: int) -> dict[str, Any]:
         async def inject(kind: str, random: Random, delay: float) -> None:
             await asyncio.sleep(delay)
             try:
-                hits[kind] += await asyncio.wait_for(faults.kinds[kind](random), FAULT_SECONDS)
+                async with asyncio.timeout(FAULT_SECONDS):
+                    hit = await faults.kinds[kind](random)
+                hits[kind] += hit
                 injected[kind] += 1
             except (TidegateError, TimeoutError) as error:
                 log.warning("%s was not injected, and is not counted: %r", kind, error)

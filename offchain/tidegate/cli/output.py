@@ -101,9 +101,10 @@ def ask_passphrase() -> str:
 
 @contextmanager
 def _interruptible() -> Iterator[None]:
-    """The event loop's handler could not run while a prompt blocks, so Ctrl-C would do nothing."""
-    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    """The event loop's handlers could not run while a prompt blocks, so Ctrl-C and SIGTERM would do nothing."""
+    previous = {number: signal.signal(number, signal.default_int_handler) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, previous)
+        for number, handler in previous.items():
+            signal.signal(number, handler)

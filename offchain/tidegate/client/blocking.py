@@ -11,6 +11,7 @@ from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 from tidegate.chain.deployment import Deployment
 from tidegate.chain.signer import Signer
 from tidegate.client.asynchronous import AsyncClient
+from tidegate.retrying import cancel_all
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -65,7 +66,7 @@ class Client:
 
     def close(self) -> None:
         if not self._loop.is_closed():
-            self._run(self._stack.aclose())
+            self._run(self._disconnect())
             self._loop.call_soon_threadsafe(self._loop.stop)
             self._thread.join()
             self._loop.close()
@@ -75,6 +76,11 @@ class Client:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    async def _disconnect(self) -> None:
+        """Calls that other threads wait for are cancelled, or those threads would wait for ever."""
+        await cancel_all([task for task in asyncio.all_tasks() if task is not asyncio.current_task()])
+        await self._stack.aclose()
 
     def _run(self, coroutine: Coroutine[Any, Any, T]) -> T:
         future = asyncio.run_coroutine_threadsafe(coroutine, self._loop)

@@ -5,7 +5,7 @@ import logging
 import ssl
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import TypeVar
 
 import aiohttp
@@ -22,7 +22,7 @@ from tidegate.drivers.device_messages import Challenge, NodeEntry, NodeList, Ord
 from tidegate.drivers.relay import MAX_BODY_BYTES, NODE_ROUTE, forward
 from tidegate.errors import TidegateError
 from tidegate.files import describe_faults
-from tidegate.retrying import repeat
+from tidegate.retrying import in_background, repeat
 from tidegate.web.outbound import UrlPolicy, guarded_session
 from tidegate.web.serving import ApiError, create_app, listening
 from tidegate.web.tokens import authenticate
@@ -100,13 +100,11 @@ async def serving(config: AgentConfig, key: str) -> AsyncIterator[Agent]:
     nodes = DeviceNodes(config)
     async with guarded_session(UrlPolicy(allow_http=True, allow_private=True)) as session:
         agent = Agent(config, key, nodes, session)
-        async with listening(agent.app, config.host, config.port, tls):
-            sweeping = asyncio.create_task(repeat("ending expired nodes", nodes.stop_expired, SWEEP_SECONDS))
-            try:
+        async with AsyncExitStack() as last, listening(agent.app, config.host, config.port, tls):
+            # Not before it has the port, which a second agent lacks; and only once no more orders can come.
+            last.push_async_callback(nodes.stop_all)
+            async with in_background(repeat("ending expired nodes", nodes.stop_expired, SWEEP_SECONDS)):
                 yield agent
-            finally:
-                sweeping.cancel()
-                await nodes.stop_all()
 
 
 async def run_agent(config: AgentConfig, key: str) -> None:

@@ -13,6 +13,7 @@ from tidegate.device.config import AgentConfig
 from tidegate.drivers import CannotDeliver, Node, NodeSpec, NodeTag, load_driver
 from tidegate.drivers.device_messages import Order
 from tidegate.drivers.local import LocalDriver
+from tidegate.retrying import gather_all
 
 log = logging.getLogger(__name__)
 
@@ -90,10 +91,10 @@ class DeviceNodes:
         expired = [tag for tag, term in self._terms.items() if term.ends_at <= time.time()]
         for tag in expired:
             log.warning("%s: its lease has run out", tag)
-        await asyncio.gather(*map(self.stop, expired))
+        await gather_all(map(self.stop, expired))
 
     async def stop_all(self) -> None:
-        await asyncio.gather(*map(self.stop, tuple(self._terms)))
+        await gather_all(map(self.stop, tuple(self._terms)))
 
     def _end_after(self, seconds: int) -> float:
         return time.time() + min(seconds, self._config.max_lease_seconds) + self._config.grace_seconds

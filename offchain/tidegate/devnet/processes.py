@@ -12,7 +12,8 @@ from tidegate.errors import TidegateError
 
 HOST = "127.0.0.1"
 START_SECONDS = 120
-STOP_SECONDS = 10
+STOP_SECONDS = 90
+"""Longer than a program's default time to finish its requests."""
 
 
 def free_ports(count: int) -> list[int]:
@@ -31,8 +32,7 @@ class Child:
 
     def require_running(self) -> None:
         if self.process.returncode is not None:
-            tail = self.log.read_text(errors="replace")[-1000:].strip()
-            raise TidegateError(f"{self.name} ended with status {self.process.returncode}: {tail}")
+            raise TidegateError(f"{self.name} ended with status {self.process.returncode}: {self._last_words()}")
 
     async def wait_for_port(self, port: int) -> None:
         for _ in range(START_SECONDS * 20):
@@ -45,13 +45,21 @@ class Child:
         raise TidegateError(f"{self.name} is not listening after {START_SECONDS} s")
 
     async def stop(self) -> None:
+        """Fails if SIGTERM is not enough."""
         with suppress(ProcessLookupError):
             self.process.terminate()
-            try:
-                await asyncio.wait_for(self.process.wait(), STOP_SECONDS)
-            except TimeoutError:
+        ending = asyncio.create_task(self.process.wait())
+        try:
+            ended, _ = await asyncio.wait([ending], timeout=STOP_SECONDS)
+        finally:
+            with suppress(ProcessLookupError):
                 self.process.kill()
-        await self.process.wait()
+        await ending
+        if not ended:
+            raise TidegateError(f"{self.name} had to be killed, {STOP_SECONDS} s after SIGTERM: {self._last_words()}")
+
+    def _last_words(self) -> str:
+        return self.log.read_text(errors="replace")[-1000:].strip()
 
 
 @asynccontextmanager

@@ -1,6 +1,5 @@
 """Starts anvil, deploys, and runs a gateway, a monitor and a keeper for each provider, as real processes."""
 
-import asyncio
 import json
 import secrets
 import sys
@@ -22,10 +21,12 @@ from tidegate.devnet.processes import HOST, Child, free_ports, running
 from tidegate.drivers import NodeTag, NodeTemplate
 from tidegate.drivers.local import LocalDriver, LocalOptions
 from tidegate.keeper.fleet import scope_of
+from tidegate.retrying import gather_all
 from tidegate.settings import Roles, Settings
 
 _GAS_PRICE = 5_000_000
 """Wei; about what a rollup charges."""
+_DRAIN_SECONDS = 10
 
 
 @dataclass
@@ -78,7 +79,9 @@ class Stack:
         self._driver = LocalDriver(LocalOptions(state_dir=self._state_dir), node)
         self._scopes: dict[int, str] = {}
         deployment.save(self.deployment_file)
-        exits.push_async_callback(self._stop_everything)
+        # These run after the programs have stopped, since a keeper would replace its nodes.
+        for step in (self._driver.close, self.stop_nodes):
+            exits.push_async_callback(step)
 
     def client(self, name: str) -> AbstractAsyncContextManager[AsyncClient]:
         """For an account that `local.account` has made."""
@@ -127,6 +130,7 @@ class Stack:
         config = {
             "model": self.pool.model,
             "port": port,
+            "drain_seconds": _DRAIN_SECONDS,
             "options": {"state_dir": str(self._state_dir)},
             "node": self._node.model_dump(),
         }
@@ -140,17 +144,11 @@ class Stack:
             child.require_running()
 
     async def stop_programs(self) -> None:
-        await asyncio.gather(*(child.stop() for child in self.children.values()))
+        await gather_all(child.stop() for child in self.children.values())
 
     async def stop_nodes(self) -> None:
         nodes = [node for scope in self._scopes.values() for node in await self._driver.list(scope)]
-        await asyncio.gather(*(self._driver.stop(node.tag) for node in nodes))
-
-    async def _stop_everything(self) -> None:
-        # Keepers first, or they would replace the nodes.
-        await self.stop_programs()
-        await self.stop_nodes()
-        await self._driver.close()
+        await gather_all(self._driver.stop(node.tag) for node in nodes)
 
 
 @asynccontextmanager
@@ -174,7 +172,8 @@ async def local_stack(
     async with AsyncExitStack() as exits:
         stack = Stack(local, deployment, node, exits)
         database = str(local.folder / "gateway.sqlite")
-        servers = {gateway_port: await stack.start("gateway", "gateway", {"port": gateway_port, "database": database})}
+        config = {"port": gateway_port, "database": database, "drain_seconds": _DRAIN_SECONDS}
+        servers = {gateway_port: await stack.start("gateway", "gateway", config)}
         await stack.start("monitor", "monitor", {})
         for provider, port in zip(providers, keeper_ports, strict=True):
             servers[port] = await stack.add_provider(provider, port)

@@ -1,5 +1,6 @@
 """Runs each node as a pod of a Kubernetes cluster."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from datetime import datetime
@@ -173,14 +174,16 @@ class KubernetesDriver:
     async def _call(self, request: Callable[[], Awaitable[Any]], hide: str = "", missing_ok: bool = False) -> Any:
         async def attempt() -> Any:
             try:
-                return await request()
+                # The client's own limits cover neither a reply that trickles nor an exec plug-in that hangs.
+                async with asyncio.timeout(CALL_SECONDS):
+                    return await request()
             except ApiError as error:
                 status = error.response.status_code
                 if missing_ok and status == 404:
                     return None
                 message = scrub(str(error.status.message), [hide, *self._template.secrets().values()])
                 raise failure(f"Kubernetes answered HTTP {status}: {message}", status) from None
-            except httpx2.HTTPError as error:
+            except (httpx2.HTTPError, TimeoutError) as error:
                 raise Unanswered(f"Kubernetes gave no answer ({type(error).__name__})") from None
             except (ConfigError, OSError):
                 raise Refused("the kubeconfig's token file or exec plug-in (v1beta1 only) gave no token") from None

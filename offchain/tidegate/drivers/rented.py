@@ -111,6 +111,9 @@ class RentedDriver(ABC):
             except CallFailed as error:
                 # If a create took effect unseen, a later list shows its resource, which the keeper then stops.
                 raise CannotDeliver(str(error)) from None
+            except asyncio.CancelledError:
+                self._timer.expire(spec.tag.scope)  # A keeper that is leaving lists just once more.
+                raise
 
     async def renew(self, spec: NodeSpec) -> None:
         async with self._lock(spec.tag):

@@ -18,6 +18,7 @@ from tidegate.chain.view import PoolView
 from tidegate.drivers import CannotDeliver, Driver, DriverError, Node, NodeSpec, NodeState, NodeTag
 from tidegate.errors import TidegateError
 from tidegate.keeper.node import RunningNode, limits_for
+from tidegate.retrying import gather_all
 from tidegate.scheduling import Lane
 
 log = logging.getLogger(__name__)
@@ -85,11 +86,11 @@ class Fleet:
         ]
         if idle and await self.sender.simulate(release := allocator.release(idle[:LEASES_PER_CALL])):
             calls.append(release)
-        receipts = await asyncio.gather(*map(self.sender.send, calls))
+        receipts = await gather_all(map(self.sender.send, calls))
         await view.reach(max((receipt.block for receipt in receipts), default=0))
 
     async def stop_all(self) -> None:
-        await asyncio.gather(*map(self._stop, await self.driver.list(self._scope)))
+        await gather_all(map(self._stop, await self.driver.list(self._scope)))
 
     async def _keep(self, lease_id: int, lease: Any, node: Node | None) -> None:
         spec = await self._spec(lease_id, lease)

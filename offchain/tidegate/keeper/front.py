@@ -27,6 +27,7 @@ class Front:
         self._fleet = fleet
         self._audiences = [keeper_audience(fleet.view.deployment, fleet.provider)]
         self._trusted_until: dict[str, float] = {}
+        self.draining = False
         self._strangers = Throttle(per_second=2, burst=100)
         self._open: dict[tuple[str, int], _Relay] = {}
         """By caller and the number that it gave the request."""
@@ -42,6 +43,8 @@ class Front:
         if node is None:
             raise ApiError(503, "no node runs for this lease")
         handoff = Handoff.read(request.headers)
+        if self.draining and handoff.client:  # A monitor's probe is still answered.
+            raise ApiError(503, "the keeper is stopping")
         relay = self._open[caller, handoff.number] = _Relay(request, node, handoff, await request.read())
         try:
             return await relay.run(caller)

@@ -43,7 +43,8 @@ async def run_keeper(sender: Sender, deployment: Deployment, config: KeeperConfi
         to_gateways = await stack.enter_async_context(aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(60)))
         payloads = PayloadClient(to_gateways, deployment.gateway_urls, TokenIssuer(sender.signer), pool)
         worker = Worker(view, payloads, config.max_answer_tokens)
-        await stack.enter_async_context(listening(Front(fleet).app, config.host, config.port))
+        front = Front(fleet)
+        await stack.enter_async_context(listening(front.app, config.host, config.port))
         if config.stop_nodes_on_exit:
             stack.push_async_callback(fleet.stop_all)
         log.info("keeping %s's leases for %s, on %s:%d", provider, pool.model, config.host, config.port)
@@ -67,11 +68,11 @@ async def run_keeper(sender: Sender, deployment: Deployment, config: KeeperConfi
             try:
                 await asyncio.Event().wait()
             finally:
+                server.claiming, front.draining = False, True
                 await _drain(server, config.drain_seconds)
 
 
 async def _drain(server: Server, seconds: float) -> None:
-    server.claiming = False
     for tick in range(int(seconds * 10)):
         if not server.is_busy():
             return

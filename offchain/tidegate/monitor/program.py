@@ -16,7 +16,7 @@ from tidegate.chain.view import PoolView
 from tidegate.client import AsyncClient
 from tidegate.errors import TidegateError
 from tidegate.monitor.health import PoolMonitor
-from tidegate.retrying import repeat
+from tidegate.retrying import in_background, repeat
 from tidegate.units import Duration
 from tidegate.web.outbound import KeeperCaller, KeeperUrlSettings
 from tidegate.web.tokens import TokenIssuer
@@ -44,10 +44,12 @@ async def run_monitor(sender: Sender, deployment: Deployment, config: MonitorCon
         with closing(PoolMonitor(view, sender, keepers, client, config.probe_seconds, config.idle_seconds)) as monitor:
             await view.refresh()
             log.info("monitoring the pool for %s", view.pool.model)
-            async with asyncio.TaskGroup() as loops:
-                loops.create_task(repeat("reading the chain", view.refresh, poll_seconds))
-                loops.create_task(repeat("attesting", monitor.step, poll_seconds))
-                loops.create_task(repeat("upkeep", lambda: upkeep(view, sender), 2 * poll_seconds))
+            async with in_background(
+                repeat("reading the chain", view.refresh, poll_seconds),
+                repeat("attesting", monitor.step, poll_seconds),
+                repeat("upkeep", lambda: upkeep(view, sender), 2 * poll_seconds),
+            ):
+                await asyncio.Event().wait()
 
     async with aclosing(keepers), aiohttp.ClientSession() as http, asyncio.TaskGroup() as pools:
         for pool in deployment.pools:

@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader
 
 from tidegate.chain.deployment import Deployment, Pool
 from tidegate.chain.rpc import Chain
-from tidegate.retrying import repeat
+from tidegate.retrying import in_background, repeat
 from tidegate.status.snapshot import Snapshot, first_block_within, take_snapshot
 from tidegate.status.wording import LEASE_COLUMNS, facts, lease_cells
 from tidegate.web.serving import create_app, listening
@@ -92,9 +92,9 @@ async def run_dashboard(chain: Chain, deployment: Deployment, host: str, port: i
     await sample()
     app = create_app(1024)
     app.router.add_get("/", show)
-    async with listening(app, host, port):
+    async with listening(app, host, port), in_background(repeat("sampling", sample, seconds)):
         log.info("the dashboard is at http://%s:%d", host, port)
-        await repeat("sampling", sample, seconds)
+        await asyncio.Event().wait()
 
 
 async def _past_signals(chain: Chain, deployment: Deployment, pool: Pool) -> deque[tuple[int, dict[str, int]]]:

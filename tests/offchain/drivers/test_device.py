@@ -1,5 +1,6 @@
 """The real agent, with a stand-in ioID registry on anvil."""
 
+import asyncio
 import json
 import time
 from contextlib import AsyncExitStack
@@ -9,6 +10,7 @@ import aiohttp
 import pytest
 from pydantic import ValidationError
 
+from tests.e2e.support import until
 from tests.offchain.drivers.fakes.containers import lossy_link
 from tests.offchain.drivers.fakes.devices import PROJECT, Device, new_key
 from tests.offchain.drivers.support import API_KEY, SCOPE, eventually, listed_as, spec
@@ -211,3 +213,19 @@ async def test_unsafe_settings_are_refused(device, iotex):
         iotex(device)
     with pytest.raises(ValidationError, match="url must be https"):
         AgentConfig(**device.config(KEEPER.address))
+
+
+async def test_an_agent_that_is_leaving_starts_no_node(run_agent, agents, device, iotex, tmp_path):
+    ready, told, leave = tmp_path / "ready", tmp_path / "told", tmp_path / "leave"
+    script = f"trap 'touch {told}' TERM; touch {ready}; until [ -e {leave} ]; do sleep 0.02; done"
+    slow = {"slow": {"command": ["sh", "-c", script], "api_key_env": "KEY"}}
+    driver = iotex(await run_agent(device, models=IDLE | slow, max_nodes=2))
+    await driver.start(spec(1, model="slow"))
+    await until(ready.exists)
+    leaving = asyncio.create_task(agents.aclose())
+    await until(told.exists)
+    with pytest.raises(CannotDeliver):
+        await driver.start(spec(2))
+    leave.touch()
+    await leaving
+    assert device.held() == []

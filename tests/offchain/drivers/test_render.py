@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import subprocess
@@ -90,6 +91,15 @@ async def test_no_job_is_made_unless_every_machine_that_fits_is_within_the_ceili
     assert api.jobs == {}
     await render(**options, check_prices=False).start(replace(spec(1), **change))
     assert len(api.jobs) == 1
+
+
+async def test_a_start_that_is_cancelled_in_flight_shows_in_the_next_list(api, render):
+    driver = render(poll_seconds=60)
+    assert await driver.list(SCOPE) == []
+    starting = asyncio.create_task(driver.start(spec(1)))
+    api.on_create = starting.cancel
+    await asyncio.wait([starting])
+    assert (starting.cancelled(), [node.tag for node in await driver.list(SCOPE)]) == (True, [TAG])
 
 
 async def test_a_job_that_bills_without_an_address_is_cancelled(api, render):

@@ -58,7 +58,12 @@ async def keeper(request, monkeypatch):
                 return await http.post(url, data=name, headers=headers | Handoff(**handoff).headers())
 
             yield SimpleNamespace(
-                url=f"http://127.0.0.1:{port}", post=post, node=node, scheduler=running.scheduler, replies=replies
+                url=f"http://127.0.0.1:{port}",
+                post=post,
+                node=node,
+                scheduler=running.scheduler,
+                front=front,
+                replies=replies,
             )
             await until(lambda: not any(map(running.load, Lane)))  # No test may leak a slot.
 

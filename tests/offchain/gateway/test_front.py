@@ -18,6 +18,14 @@ async def test_only_a_holder_of_the_role_is_answered(keeper):
     assert keeper.node.started == ["c"]
 
 
+async def test_a_keeper_that_is_stopping_finishes_its_streams_and_takes_only_probes(keeper):
+    stream = await keeper.post("hold", client=1, stream=True)
+    keeper.front.draining = True
+    assert [(await keeper.post("a", client=1)).status, (await keeper.post("probe")).status] == [503, 200]
+    keeper.node.finish["hold"].set()
+    assert await stream.text() == "hold"
+
+
 async def test_a_stream_arrives_as_it_is_made_and_a_crash_is_not_taken_for_its_end(keeper):
     stream = await keeper.post("hold, then crash", stream=True)
     assert await stream.content.readany() == b"hold, then crash"

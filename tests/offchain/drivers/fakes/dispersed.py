@@ -5,6 +5,7 @@ import hmac
 import json
 import time
 import uuid
+from collections.abc import Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from urllib.parse import quote, urlencode
@@ -38,6 +39,7 @@ class Dispersed:
     nonces: set = field(default_factory=set)
     containers: Containers = field(default_factory=Containers)
     url: str = ""
+    on_create: Callable = lambda: None
 
     def add(self, title, **fields):
         name = str(uuid.uuid4())
@@ -80,6 +82,7 @@ class Dispersed:
             return _error(400, "BAD_TIMEOUT")
         if body.keys() - {"task", "title", "parameters", *_NEEDS, *_LEAST_MILLISECONDS}:
             return _error(400, "UNKNOWN_FIELD")
+        self.on_create()
         return web.json_response(self.add(**body), status=201)
 
     async def offers(self, request):
