@@ -17,6 +17,7 @@ MAX_BODY_BYTES = 2 * MAX_REQUEST_BYTES
 NODE_ROUTE = "/{node}{path:" + "|".join((*PATHS, "/v1/models")) + "}"
 # Each token of a stream comes in an envelope many times its size.
 _MAX_STREAM_BYTES = 4 * MAX_ANSWER_BYTES
+_READY_TIMEOUT = aiohttp.ClientTimeout(5)
 
 
 async def forward(
@@ -67,6 +68,8 @@ class Relay:
     def __init__(self, policy: UrlPolicy, always_stream: bool) -> None:
         self._policy, self._always_stream = policy, always_stream
         self._roots: dict[str, str] = {}
+        self._in_flight: list[str] = []
+        """The root of each request that is being passed on."""
         self._prefix = f"/{secrets.token_hex(16)}"  # keeps out other users of this machine
         self._exits = AsyncExitStack()
         self._port = 0
@@ -74,12 +77,16 @@ class Relay:
     async def open(self) -> None:
         if self._port:
             return
-        session = await self._exits.enter_async_context(guarded_session(self._policy))
+        self._session = await self._exits.enter_async_context(guarded_session(self._policy))
 
         async def handle(request: web.Request) -> web.StreamResponse:
-            if root := self._roots.get(request.match_info["node"]):
-                return await forward(request, session, root, self._always_stream)
-            raise ApiError(503, "the node has stopped")
+            if not (root := self._roots.get(request.match_info["node"])):
+                raise ApiError(503, "the node has stopped")
+            self._in_flight.append(root)
+            try:
+                return await forward(request, self._session, root, self._always_stream)
+            finally:
+                self._in_flight.remove(root)
 
         app = create_app(MAX_BODY_BYTES)
         app.router.add_route("*", self._prefix + NODE_ROUTE, handle)
@@ -87,11 +94,26 @@ class Relay:
 
     def route(self, tag: NodeTag, root: str) -> str:
         """The URL that now leads to `root`. Raises `UnsafeUrl`."""
-        self._roots[str(tag)] = str(self._policy.check(root).origin())
+        self._roots[str(tag)] = self._origin(root)
         return f"http://127.0.0.1:{self._port}{self._prefix}/{tag}"
+
+    def is_using(self, root: str) -> bool:
+        return self._origin(root) in self._in_flight
+
+    async def is_ready(self, root: str, api_key: str) -> bool:
+        """Whether the server at `root` has loaded its model. Raises `UnsafeUrl`."""
+        url, headers = f"{self._origin(root)}/v1/models", {"Authorization": f"Bearer {api_key}"}
+        try:
+            async with self._session.get(url, headers=headers, timeout=_READY_TIMEOUT, allow_redirects=False) as reply:
+                return reply.status == 200
+        except (aiohttp.ClientError, TimeoutError):
+            return False
 
     def forget(self, tag: NodeTag) -> None:
         self._roots.pop(str(tag), None)
 
     async def close(self) -> None:
         await self._exits.aclose()
+
+    def _origin(self, root: str) -> str:
+        return str(self._policy.check(root).origin())

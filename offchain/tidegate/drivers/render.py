@@ -3,6 +3,7 @@
 import hashlib
 import hmac
 import json
+import math
 import secrets
 import time
 from collections.abc import Sequence
@@ -55,6 +56,7 @@ class _Job(Reply):
     uuid: Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9-]{1,64}$")]
     status: str = ""
     title: str | None = None
+    max_timeout_run_ms: int | None = None
 
 
 class _Address(Reply):
@@ -67,6 +69,7 @@ class _Address(Reply):
 
 class _Run(Reply):
     status: str
+    started_at_ms: int | None = None
     node_urls: list[_Address] | None = None
 
 
@@ -107,6 +110,7 @@ class RenderDriver(RentedDriver):
         super().__init__(options, PlatformApi("Dispersed", options.api_url, authorize, hidden))
         self._options, self._template = options, template
         self._running_since: dict[str, float] = {}
+        self._run_milliseconds = options.max_run_hours and options.max_run_hours * 3_600_000
         self._saw_no_tls = False
 
     def preview(self, spec: NodeSpec) -> str:
@@ -156,8 +160,8 @@ class RenderDriver(RentedDriver):
             )
 
     async def _advance(self, rental: Rental) -> str | None:
-        status = await self._status(rental.id)
-        if status in _ENDED:
+        job = await self._read(rental.id)
+        if (status := job.status) in _ENDED:
             raise RentalFailed(f"job {rental.id} is {status}")
         if status == "PENDING":
             if rental.node.state == NodeState.STARTING and rental.age > self._options.give_up_seconds:
@@ -167,6 +171,7 @@ class RenderDriver(RentedDriver):
         for run in (await self._api.call(_Page[_Run], "GET", "/v1/job-runs", query)).data:
             for address in run.node_urls or []:
                 if run.status == "RUNNING" and str(address.description) == str(self._template.port):
+                    rental.ends_at = self._end_of(job, run, rental)
                     return self._root(address)
         if status == "RUNNING" and rental.node.state == NodeState.STARTING:
             since = self._running_since.setdefault(rental.id, time.monotonic())
@@ -177,19 +182,26 @@ class RenderDriver(RentedDriver):
         return None
 
     async def _extend(self, rental: Rental, expires_at: float) -> None:
-        """Dispersed has no call that moves a job's end."""
+        """Dispersed has no call that moves a job's end, so another job takes over before it."""
 
     async def _destroy(self, resource: str) -> None:
         try:
             await self._api.call(Reply, "PUT", f"/v1/jobs/{resource}/cancel", body={"reason": "lease ended"})
         except Refused as error:
             # The answer to a second cancel is not documented, so the job's status decides.
-            if error.status != 404 and await self._status(resource) not in _ENDED:
+            if error.status != 404 and (await self._read(resource)).status not in _ENDED:
                 raise
         self._running_since.pop(resource, None)
 
-    async def _status(self, job: str) -> str:
-        return (await self._api.call(_Job, "GET", f"/v1/jobs/{job}")).status
+    async def _read(self, job: str) -> _Job:
+        return await self._api.call(_Job, "GET", f"/v1/jobs/{job}")
+
+    def _end_of(self, job: _Job, run: _Run, rental: Rental) -> float:
+        """By Dispersed's own figures where it shows them, since an earlier keeper may have made the job."""
+        is_shown = "max_timeout_run_ms" in job.model_fields_set
+        milliseconds = job.max_timeout_run_ms if is_shown else self._run_milliseconds
+        started_at = run.started_at_ms / 1000 if run.started_at_ms else time.time() - rental.age
+        return started_at + milliseconds / 1000 if milliseconds else math.inf
 
     def _root(self, address: _Address) -> str:
         has_tls = address.tls or address.protocol == "https"
@@ -213,7 +225,7 @@ class RenderDriver(RentedDriver):
         return {
             "title": str(spec.tag),
             "task": "BATCH" if options.max_run_hours else "PERSISTENT",
-            "max_timeout_run_ms": options.max_run_hours and options.max_run_hours * 3_600_000,
+            "max_timeout_run_ms": self._run_milliseconds,
             "max_timeout_assign_ms": int(max(options.give_up_seconds, _LEAST_ASSIGN_SECONDS) * 1000),
             # The default is five minutes, in which a model server's image may not even have been pulled.
             "max_timeout_start_ms": int(max(spec.expires_at - time.time(), _LEAST_START_SECONDS) * 1000),

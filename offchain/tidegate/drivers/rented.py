@@ -2,11 +2,12 @@
 
 import asyncio
 import logging
+import math
 import time
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from weakref import WeakValueDictionary
 
@@ -17,12 +18,15 @@ from tidegate.drivers.loading import DriverOptions
 from tidegate.drivers.polling import PollTimer
 from tidegate.drivers.protocol import CannotDeliver, DriverError, Node, NodeSpec, NodeState, NodeTag
 from tidegate.drivers.relay import Relay
-from tidegate.retrying import retrying
+from tidegate.retrying import gather_all, retrying
 from tidegate.web.outbound import UnsafeUrl, UrlPolicy
 
 log = logging.getLogger(__name__)
 
 MAX_PAGES = 200
+HAND_OVER_SECONDS = 1800
+"""A successor is rented this long before a resource's fixed end. Both bill only until the successor is ready."""
+SUCCESSOR_RETRY_SECONDS = 180
 
 
 class RentedOptions(DriverOptions):
@@ -62,6 +66,13 @@ class Rental:
     spec: NodeSpec | None = None
     """None until the keeper has said that it wants the node."""
     known_since: float = field(default_factory=time.monotonic)
+    root: str | None = None
+    """Set once requests go to it."""
+    ends_at: float = math.inf
+    """Unix time at which the platform ends it, if that can't be moved."""
+    second: "Rental | None" = None
+    """Another resource of the same name: its successor, its predecessor, or one left by a lost reply."""
+    asked_for_successor_at: float = -math.inf
 
     @property
     def age(self) -> float:
@@ -129,7 +140,7 @@ class RentedDriver(ABC):
             if tag not in self._rentals:
                 await self._survey(tag.scope)
             if rental := self._rentals.get(tag):
-                await self._end(rental.id)
+                await gather_all(self._end(each.id) for each in (rental, rental.second) if each)
                 del self._rentals[tag]
                 self._relay.forget(tag)
 
@@ -163,26 +174,32 @@ class RentedDriver(ABC):
                 break
         else:
             raise DriverError(f"the account has more than {MAX_PAGES} pages of live resources")
-        for _, tag, resource in sorted(found):
+        # Of two with one name, the one that runs is kept, or else the one that is listed first.
+        for _, tag, resource in sorted(found, key=lambda entry: entry[0]):
             await self._adopt(tag, resource)
 
     async def _adopt(self, tag: NodeTag, resource: str) -> None:
         if resource in self._ended:
             return
-        rental = self._rentals.setdefault(tag, Rental(resource, Node(tag, NodeState.STARTING, None)))
+        found = Rental(resource, Node(tag, NodeState.STARTING, None))
+        rental = self._rentals.setdefault(tag, found)
         if rental.id != resource:
-            log.warning("lease %d: ending %s, a second node left by a lost reply", tag.lease, resource)
-            await self._end_or_warn(resource)
+            rental.second = rental.second or found
+            if rental.second.id != resource:
+                log.warning("lease %d: ending %s, a further node left by a lost reply", tag.lease, resource)
+                await self._end_or_warn(resource)
 
     async def _refresh(self, tag: NodeTag) -> None:
         async with self._lock(tag):
             rental = self._rentals.get(tag)
             if rental is None:
                 return
+            if _is_ending(rental):
+                rental = self._rentals[tag] = await self._hand_over(rental)
             if rental.node.state != NodeState.FAILED:
                 try:
                     if root := await self._advance(rental):
-                        rental.node = Node(tag, NodeState.RUNNING, self._relay.route(tag, root), f"at {root}")
+                        self._route(rental, root)
                 except (RentalFailed, UnsafeUrl) as error:
                     rental.node = Node(tag, NodeState.FAILED, None, str(error))
                 except CallFailed as error:
@@ -190,17 +207,52 @@ class RentedDriver(ABC):
             # At once, so that the bill does not depend on the keeper getting its decline on chain.
             if rental.node.state == NodeState.FAILED:
                 await self._end_or_warn(rental.id)
+            second = rental.second
+            if second and not _is_ending(rental) and not (second.root and self._relay.is_using(second.root)):
+                log.info("lease %d: ending %s, which %s replaces", tag.lease, second.id, rental.id)
+                rental.second = None if await self._end_or_warn(second.id) else second
+
+    async def _hand_over(self, rental: Rental) -> Rental:
+        """Take the next step towards a successor, so that the lease outlives the resource. Returns the one to use."""
+        spec, successor = rental.spec, rental.second
+        if spec is None:
+            return rental
+        try:
+            if successor is None:
+                if time.monotonic() > rental.asked_for_successor_at + SUCCESSOR_RETRY_SECONDS:
+                    rental.asked_for_successor_at = time.monotonic()
+                    await self._adopt(spec.tag, await self._create(replace(spec, expires_at=rental.ends_at)))
+            elif (root := await self._advance(successor)) and await self._relay.is_ready(root, spec.api_key):
+                if successor.ends_at <= rental.ends_at:
+                    raise RentalFailed(f"{successor.id} ends no later")
+                self._route(successor, root)
+                successor.spec, successor.second, rental.second = spec, rental, None
+                return successor
+        except (RentalFailed, UnsafeUrl, CannotDeliver, CallFailed) as error:
+            log.warning("lease %d: %s ends soon, and has no successor yet: %s", spec.tag.lease, rental.id, error)
+            if successor and not isinstance(error, CallFailed) and await self._end_or_warn(successor.id):
+                rental.second = None
+        return rental
+
+    def _route(self, rental: Rental, root: str) -> None:
+        tag = rental.node.tag
+        rental.node, rental.root = Node(tag, NodeState.RUNNING, self._relay.route(tag, root), f"at {root}"), root
 
     async def _end(self, resource: str) -> None:
         if resource not in self._ended:
             await self._destroy(resource)
             self._ended.append(resource)
 
-    async def _end_or_warn(self, resource: str) -> None:
+    async def _end_or_warn(self, resource: str) -> bool:
         try:
             await self._end(resource)
         except CallFailed as error:
             log.warning("%s could not be ended yet, and may still bill: %s", resource, error)
+        return resource in self._ended
 
     def _lock(self, subject: object) -> asyncio.Lock:
         return self._locks.setdefault(subject, asyncio.Lock())
+
+
+def _is_ending(rental: Rental) -> bool:
+    return rental.node.state == NodeState.RUNNING and time.time() > rental.ends_at - HAND_OVER_SECONDS

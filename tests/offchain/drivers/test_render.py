@@ -6,24 +6,18 @@ import sys
 from dataclasses import replace
 
 import pytest
+from aiohttp import web
 
+from tests.e2e.support import until
 from tests.offchain.drivers.fakes.containers import container_template
-from tests.offchain.drivers.fakes.dispersed import KEYS, dispersed_api, render_options
-from tests.offchain.drivers.support import API_KEY, SCOPE, listed_as, spec
+from tests.offchain.drivers.fakes.dispersed import render_options
+from tests.offchain.drivers.support import API_KEY, SCOPE, answer, listed_as, spec
 from tests.platforms.specs import ROOT, read_spec
 from tidegate.drivers import CannotDeliver, DriverConfigError, DriverError, NodeState, NodeTemplate, load_driver
 from tidegate.drivers.api import Request
 from tidegate.drivers.render import COMMAND_VARIABLE, sign
 
 TAG = spec(1).tag
-
-
-@pytest.fixture
-async def api(monkeypatch):
-    for name, key in KEYS.items():
-        monkeypatch.setenv(name, key)
-    async with dispersed_api() as started:
-        yield started
 
 
 @pytest.fixture
@@ -91,6 +85,72 @@ async def test_no_job_is_made_unless_every_machine_that_fits_is_within_the_ceili
     assert api.jobs == {}
     await render(**options, check_prices=False).start(replace(spec(1), **change))
     assert len(api.jobs) == 1
+
+
+async def running_out(api, driver):
+    """Starts a node whose job has ten minutes left."""
+    await driver.start(spec(1))
+    node = await listed_as(driver, TAG, NodeState.RUNNING)
+    api.near_its_end(api.live()[0])
+    return node, api.live()[0]
+
+
+async def polled(driver):
+    """Often enough for a job to be made, to start and to take over."""
+    return {(node.state, node.url) for _ in range(8) for node in await driver.list(SCOPE)}
+
+
+async def test_a_new_job_takes_over_before_the_old_one_ends_and_no_request_is_cut(api, render):
+    driver, loaded, finish = render(), asyncio.Event(), asyncio.Event()
+
+    @web.middleware
+    async def pace(request, handler):
+        if request.url.port != old["port"] and not loaded.is_set():
+            raise web.HTTPServiceUnavailable
+        if request.url.port == old["port"]:
+            await finish.wait()
+        return await handler(request)
+
+    api.containers.middlewares.append(pace)
+    node, old = await running_out(api, driver)
+    assert await polled(driver) == {(NodeState.RUNNING, node.url)}
+    in_hand = asyncio.create_task(answer(node))
+    await until(lambda: api.containers.requests)
+
+    loaded.set()
+    assert await polled(driver) == {(NodeState.RUNNING, node.url)}
+    assert (await answer(node), in_hand.done(), len(api.live())) == ("[stand-in]", False, 2)
+    finish.set()
+    assert (await in_hand, len(api.containers.requests)) == ("[stand-in]", 2)
+    assert await polled(driver) == {(NodeState.RUNNING, node.url)}
+    assert [job["status"] for job in api.jobs.values()] == ["CANCELLED", "RUNNING"]
+
+
+async def test_a_restarted_or_a_second_keeper_goes_on_with_the_same_successor(api, render):
+    first, second = render(), render(max_run_hours=None)
+    await running_out(api, first)
+    api.has_machines = False
+    await polled(first)
+    await second.renew(spec(1))
+    await polled(second)
+    api.has_machines = True
+    assert [state for driver in (first, second) for state, _ in await polled(driver)] == [NodeState.RUNNING] * 2
+    assert [job["status"] for job in api.jobs.values()] == ["CANCELLED", "RUNNING"]
+
+
+async def test_a_successor_is_held_to_the_ceiling_replaced_if_it_fails_and_stopped_with_its_lease(
+    api, render, monkeypatch
+):
+    monkeypatch.setattr("tidegate.drivers.rented.SUCCESSOR_RETRY_SECONDS", 0)
+    node, _ = await running_out(api, driver := render())
+    api.has_machines, api.machines = False, [("a100", "eu", 1.51)]
+    assert (await polled(driver), len(api.jobs)) == ({(NodeState.RUNNING, node.url)}, 1)
+    api.machines = [("a100", "eu", 1.5)]
+    await polled(driver)
+    api.live()[1]["status"] = "FAILED"
+    assert await polled(driver) == {(NodeState.RUNNING, node.url)}
+    await driver.stop(TAG)
+    assert [job["status"] for job in api.jobs.values()] == ["CANCELLED", "FAILED", "CANCELLED"]
 
 
 async def test_a_start_that_is_cancelled_in_flight_shows_in_the_next_list(api, render):

@@ -23,13 +23,14 @@ class Containers:
     def __init__(self):
         self.running = {}
         self.requests = []
+        self.middlewares = [self._record]
 
     async def run(self, name, command, env, port=None):
         flags = dict(argument[2:].split("=", 1) for argument in command if argument.startswith("--"))
         assert flags["host"] == "0.0.0.0"
         pace = float(flags["seconds-per-token"])
         app = create_app(Settings(env["STANDIN_API_KEY"], flags["model"], int(flags["slots"]), seconds_per_token=pace))
-        app.middlewares.append(self._record)
+        app.middlewares.extend(self.middlewares)
         server = TestServer(app, port=port)
         await server.start_server(shutdown_timeout=0.1)
         self.running[name] = server

@@ -36,6 +36,7 @@ class Dispersed:
     shows_addresses: bool = True
     faults: list = field(default_factory=list)
     jobs: dict = field(default_factory=dict)
+    started_at: dict = field(default_factory=dict)
     nonces: set = field(default_factory=set)
     containers: Containers = field(default_factory=Containers)
     url: str = ""
@@ -44,6 +45,9 @@ class Dispersed:
     def add(self, title, **fields):
         name = str(uuid.uuid4())
         return self.jobs.setdefault(name, {"uuid": name, "title": title, "status": "PENDING", **fields})
+
+    def near_its_end(self, job):
+        self.started_at[job["uuid"]] = time.time() + 600 - job["max_timeout_run_ms"] / 1000
 
     def live(self):
         return [job for job in self.jobs.values() if job["status"] not in ("CANCELLED", "FAILED", "COMPLETED")]
@@ -107,6 +111,7 @@ class Dispersed:
             env = job["parameters"]["parameters"]["env"]
             job["port"] = await self.containers.run(job["uuid"], json.loads(env["TIDEGATE_COMMAND"]), env)
             job["status"] = "RUNNING"
+            self.started_at[job["uuid"]] = time.time()
         elif job["status"] == "PENDING" and self.has_machines:
             job["status"] = "ASSIGNED"
         return web.json_response(job)
@@ -121,6 +126,7 @@ class Dispersed:
                 for description, port in (("ssh", 0), (wanted, job["port"]))
             ]
             runs.append({"uuid": "a-run", "status": "RUNNING", "node_urls": urls if self.shows_addresses else []})
+            runs[-1]["started_at_ms"] = int(self.started_at[job["uuid"]] * 1000)
         return _paged(request, [run for run in runs if run["status"] in request.query["filter[status]"].split(",")])
 
     async def cancel(self, request):
