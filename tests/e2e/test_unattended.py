@@ -16,7 +16,7 @@ from tidegate.devnet.presets import PROVIDERS, quick_pool
 from tidegate.devnet.processes import free_ports
 from tidegate.devnet.stack import local_stack
 from tidegate.drivers import standin_template
-from tidegate.settings import Settings
+from tidegate.settings import RegistrySettings, Settings
 
 NODE = standin_template(seconds_per_token=0.02)
 
@@ -62,16 +62,20 @@ async def test_a_keeper_that_is_killed_doubled_and_stopped_loses_nothing(local):
         assert await events(stack, stack.pool.allocator, "LeaseEnded") == []
 
 
-async def test_a_hot_key_serves_but_can_take_no_money(local):
+async def test_a_new_hot_key_replaces_the_nodes_and_serves_but_can_take_no_money(local):
     hot, _ = await local.account("hot"), await local.account("client")
-    async with local_stack(local, one_node(600), PROVIDERS[:1], NODE) as stack, stack.client("client") as client:
+    settings = one_node(600).model_copy(update={"registry": RegistrySettings(cool_down_seconds=1)})
+    async with local_stack(local, settings, PROVIDERS[:1], NODE) as stack, stack.client("client") as client:
         provider, registry = await local.account("cheap"), stack.deployment.registry
+        await until(lambda: is_active(stack))
         await asyncio.gather(stack.children["cheap"].stop(), provider.send(registry.set_keeper(hot.address)))
-        # A node's API key follows from the keeper's, so one from before the change is of no use.
         config = json.loads((local.folder / "cheap.json").read_text())
-        await stack.stop_nodes()
         await stack.start("keeper", "hot", config | {"provider": provider.address})
+        # A node's API key follows from the keeper's, so the node from before the change is replaced.
+        (ended,) = await until(lambda: events(stack, stack.pool.allocator, "LeaseEnded"))
+        assert (ended["lease"], ended["reason"]) == (1, Reason.DECLINED)
         assert (await client.ask("Hello", 2)).text
+        await until(lambda: not stack.node_pid(1, 1))
 
         assert await stack.chain.read(stack.pool.queue.balance_of(provider.address)) > 0
         for call in (

@@ -18,12 +18,14 @@ from tidegate.chain.view import PoolView
 from tidegate.drivers import CannotDeliver, Driver, DriverError, Node, NodeSpec, NodeState, NodeTag
 from tidegate.errors import TidegateError
 from tidegate.keeper.node import RunningNode, limits_for
+from tidegate.probing import probe_request
 from tidegate.retrying import gather_all
 from tidegate.scheduling import Lane
 
 log = logging.getLogger(__name__)
 
 UNKNOWN_LEASE_SECONDS = 600
+KEY_CHECK_SECONDS = 5
 
 
 def scope_of(deployment: Deployment, pool: Pool, provider: str) -> str:
@@ -47,6 +49,8 @@ class Fleet:
         self._scope = scope_of(self.view.deployment, self.view.pool, self.provider)
         # Derived from the chain key, so that a restarted keeper knows its nodes' keys without having stored them.
         self._secret = self.sender.signer.sign_text(f"Tidegate: derive the keys of the nodes in {self._scope}")
+        self._keys: dict[int, str] = {}
+        """By lease, the key that its node was given or has accepted."""
         self._wanted_in: dict[int, int] = {}
         """By lease, the last block in which it was open and its node was there."""
         self._started_at = time.monotonic()
@@ -67,6 +71,7 @@ class Fleet:
         }
         self._declining &= wanted.keys()
         self._wanted_in = {i: block for i, block in self._wanted_in.items() if i in wanted or i in listed}
+        self._keys = {i: key for i, key in self._keys.items() if i in wanted or i in listed}
         for lease_id in self.nodes.keys() - wanted.keys():
             del self.nodes[lease_id]
         steps = [self._stop_if_over(node) for lease_id, node in listed.items() if lease_id not in wanted]
@@ -100,6 +105,7 @@ class Fleet:
             return
         if node is None and lease.state == State.STARTING:
             log.info("lease %d: starting a node", lease_id)
+            self._keys[lease_id] = spec.api_key
             try:
                 await self.driver.start(spec)
             except CannotDeliver as error:
@@ -110,12 +116,31 @@ class Fleet:
                 self._decline(lease_id, "its node is gone")
         elif node.state == NodeState.FAILED:
             self._decline(lease_id, f"its node failed: {node.detail}")
+        elif node.url and lease_id not in self._keys and await self._refuses_key(node.url, spec):
+            self._decline(lease_id, "its node refuses this keeper; it was started with another key")
         else:
             if node.url and node.state == NodeState.RUNNING:
                 await self._attach(lease_id, node.url, spec)
             if self._renewed_until.get(lease_id) != lease.expiry:
                 await self.driver.renew(spec)
                 self._renewed_until[lease_id] = lease.expiry
+
+    async def _refuses_key(self, url: str, spec: NodeSpec) -> bool:
+        """For a node that this process did not start. A server checks the key before it finds the request empty."""
+        path, _ = probe_request(spec.model, self.view.pool.api)
+        headers, timeout = {"Authorization": f"Bearer {spec.api_key}"}, aiohttp.ClientTimeout(KEY_CHECK_SECONDS)
+        try:
+            async with self.session.post(
+                url + path, json={}, headers=headers, timeout=timeout, allow_redirects=False
+            ) as reply:
+                if reply.status in (401, 502, 503):  # With the last two, it is still loading.
+                    return reply.status == 401
+        except TimeoutError:
+            pass  # Asking again would slow every round, and the monitor judges a node that hangs.
+        except aiohttp.ClientError:
+            return False
+        self._keys[spec.tag.lease] = spec.api_key
+        return False
 
     async def _attach(self, lease_id: int, url: str, spec: NodeSpec) -> None:
         limits = limits_for(spec.slots, await self.view.serving())
@@ -147,7 +172,9 @@ class Fleet:
 
     async def _spec(self, lease_id: int, lease: Any) -> NodeSpec:
         offer, tag = await self.view.offer(lease.offer), NodeTag(self._scope, lease_id)
-        api_key = hmac.new(self._secret, str(tag).encode(), "sha256").hexdigest()
+        # The time tells apart leases of one name on a chain and on its fork, or on a chain that was reset.
+        derived = hmac.new(self._secret, f"{tag} {lease.opened_at}".encode(), "sha256").hexdigest()
+        api_key = self._keys.get(lease_id, derived)  # A reorganisation can move that time under a running node.
         expires_at = time.time() + lease.expiry - self.view.now()
         rent = self.view.deployment.currency.in_dollars(lease.price_per_hour)
         return NodeSpec(tag, self.view.pool.model, lease.slots, offer.gpu, offer.region, api_key, expires_at, rent)
