@@ -4,7 +4,6 @@ A contract's address follows from its deployer and nonce, so contracts that need
 other's addresses as immutables, and none has a set-up call that someone else could make first.
 """
 
-import math
 from dataclasses import dataclass, replace
 
 import rlp  # type: ignore[import-untyped]
@@ -13,7 +12,7 @@ from eth_utils.crypto import keccak
 from tidegate.chain.abi import ZERO_ADDRESS, Call, Contract, artifact, checksummed
 from tidegate.chain.deployment import Deployment, Pool
 from tidegate.chain.enums import Role
-from tidegate.chain.profiles import LOCAL_CHAIN_IDS, profile_for
+from tidegate.chain.profiles import BLOCKS_PER_BUCKET, LOCAL_CHAIN_IDS, ChainProfile, profile_for
 from tidegate.errors import TidegateError
 from tidegate.settings import PoolSettings, Settings, in_units
 from tidegate.units import Currency
@@ -28,9 +27,6 @@ ROLE_FUNCTIONS: dict[str, dict[Role, list[str]]] = {
     "NodeAllocator": {Role.GUARDIAN: ["set_paused"], Role.MONITOR: ["attest"]},
 }
 """Every restricted function that is not named here is the admin's."""
-
-BLOCKS_PER_BUCKET = 4
-"""With fewer, a bucket's count says more about how many blocks fell into it than about demand."""
 
 
 @dataclass(frozen=True)
@@ -58,14 +54,14 @@ def plan_deployment(
         artifact("PaymentChannels").deploy(authority, registry, settings.channel_notice_seconds),
         artifact("JobProofs").deploy(),
     ]
-    pools = []
+    pools, profile = [], profile_for(chain_id, settings.chain)
     for pool_settings in settings.pools:
         pools.append(_place_pool(pool_settings, deployer, nonce + len(calls)))
-        calls += _create_pool(pool_settings, pools[-1], currency, authority, registry)
+        calls += _create_pool(_fit_window(pool_settings, chain_id, profile), pools[-1], currency, authority, registry)
 
     deployment = Deployment(
         chain_id=chain_id,
-        chain=profile_for(chain_id, settings.chain),
+        chain=profile,
         first_block=first_block,
         currency=currency,
         authority_address=authority,
@@ -77,7 +73,6 @@ def plan_deployment(
     )
     calls += [deployment.registry.add_pool(pool.allocator_address) for pool in pools]
     for pool, pool_settings in zip(pools, settings.pools, strict=True):
-        _require_long_buckets(pool_settings, deployment)
         if pool_settings.schedule:
             calls.append(pool.scaler.set_schedule([shift.packed() for shift in pool_settings.schedule]))
     calls.append(_assign_roles(deployment, settings, deployer))
@@ -90,9 +85,8 @@ def plan_more_pools(settings: Settings, deployment: Deployment, deployer: str, n
     shared = (deployment.currency, deployment.authority_address, deployment.registry_address)
     for pool_settings in settings.pools:
         if all(pool.model != pool_settings.model for pool in pools):
-            _require_long_buckets(pool_settings, deployment)
             pools.append(_place_pool(pool_settings, deployer, nonce + len(calls)))
-            calls += _create_pool(pool_settings, pools[-1], *shared)
+            calls += _create_pool(_fit_window(pool_settings, deployment.chain_id, deployment.chain), pools[-1], *shared)
     if not calls:
         raise TidegateError("the deployment has a pool for every model in the settings; add one under `pools`")
     return Plan(deployment.model_copy(update={"pools": pools}), calls)
@@ -120,14 +114,17 @@ def planned_holders(settings: Settings, deployer: str) -> dict[Role, dict[str, i
     return holders | {Role.ADMIN: {admin: roles.admin_delay}}
 
 
-def _require_long_buckets(settings: PoolSettings, deployment: Deployment) -> None:
-    """A window is fixed for good. A local chain is exempt, since it may mine on demand."""
-    least = math.ceil(BLOCKS_PER_BUCKET * deployment.chain.block_seconds)
-    if settings.window.bucket_seconds < least and deployment.chain_id not in LOCAL_CHAIN_IDS:
+def _fit_window(settings: PoolSettings, chain_id: int, profile: ChainProfile) -> PoolSettings:
+    """Lengthens a default bucket that is too short for the chain. A local chain may mine on demand, so is exempt."""
+    window, least = settings.window, profile.least_bucket_seconds
+    if window.bucket_seconds >= least or chain_id in LOCAL_CHAIN_IDS:
+        return settings
+    if "bucket_seconds" in window.model_fields_set:
         raise TidegateError(
             f"a bucket must span {BLOCKS_PER_BUCKET} blocks; "
             f"set window.bucket_seconds of {settings.model} to at least {least}s"
         )
+    return settings.model_copy(update={"window": window.model_copy(update={"bucket_seconds": least})})
 
 
 def _place_pool(settings: PoolSettings, deployer: str, nonce: int) -> Pool:

@@ -1,5 +1,6 @@
 """What the programs assume of each chain. A settings file can override any of it, under `chain`."""
 
+import math
 from decimal import Decimal
 
 from pydantic import Field
@@ -7,6 +8,8 @@ from pydantic import Field
 from tidegate.files import Section
 
 LOCAL_CHAIN_IDS = (1337, 31337)
+BLOCKS_PER_BUCKET = 4
+"""With fewer, a bucket's count says more about how many blocks fell into it than about demand."""
 
 
 class ChainProfile(Section):
@@ -24,6 +27,10 @@ class ChainProfile(Section):
     def poll_seconds(self) -> float:
         """Often enough to act on a block well before the next."""
         return min(max(self.block_seconds / 4, 0.25), 3)
+
+    @property
+    def least_bucket_seconds(self) -> int:
+        return math.ceil(BLOCKS_PER_BUCKET * self.block_seconds)
 
 
 def _profile(name: str, coin: str, block_seconds: float, confirmations: int, max_fee_gwei: int) -> ChainProfile:

@@ -155,3 +155,11 @@ def test_each_chain_gets_its_preset_and_asks_first(terminal):
         assert "window.bucket_seconds of n to at least 10s" in terminal.refusal("deployer", line)
     assert "live deployment" in terminal.refusal("deployer", "deploy --yes")
     assert "nothing was sent" in terminal.refusal("deployer", "deploy --deployment other.json")
+
+
+def test_a_slow_chain_lengthens_the_buckets_of_a_file_that_sets_none(terminal):
+    terminal.rpc("anvil_setChainId", 777)
+    chain = "chain: {block_seconds: 30, confirmations: 0}\ncurrency: {symbol: X, dollars: 2}\n"
+    Path("tidegate.yaml").write_text(chain + "pools: [{model: m}, {model: n, window: {bucket_seconds: 5m}}]")
+    terminal.run("deployer", "deploy --yes")
+    assert [terminal.read(pool.scaler.bucket_seconds()) for pool in terminal.deployment.pools] == [120, 300]
