@@ -1,4 +1,5 @@
 PYTHON ?= python3
+PROMTOOL ?= promtool
 export VIRTUAL_ENV := $(CURDIR)/.venv
 export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
 
@@ -6,7 +7,7 @@ export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
 export TIDEGATE_LLAMA_SERVER ?= llama-server
 export TIDEGATE_REAL_MODEL ?= $(CURDIR)/.build/model/smollm2.gguf
 
-.PHONY: setup demo test test-browser test-docs test-install test-platforms test-real-model bench-scaling fuzz audit chaos chaos-short bench bench-load bench-commands lint format artifacts lock
+.PHONY: setup demo test test-alerts test-browser test-docs test-install test-platforms test-real-model bench-scaling fuzz audit chaos chaos-short bench bench-load bench-commands lint format artifacts lock
 
 setup: .venv/ready
 
@@ -16,6 +17,10 @@ demo: setup
 test: setup
 	ape compile --force
 	ape test --numprocesses=3 --dist=loadfile
+
+test-alerts:
+	$(PROMTOOL) check rules examples/operations/alerts.yaml
+	$(PROMTOOL) test rules tests/operations/alerts.yaml
 
 test-browser: setup
 	pytest -p no:ape_test -m browser tests/e2e
