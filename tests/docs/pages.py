@@ -21,7 +21,13 @@ def page(name):
 
 
 def steps(text):
-    """A shell block has a step for each command. A Python block is one step. `console` blocks are not run."""
+    """A shell block has a step for each command. A Python block is one step."""
     for language, block in re.findall(r"(?ms)^```(sh|python)\n(.*?)^```", text):
         for command, output in _STEP.findall(block) if language == "sh" else [(block, block)]:
             yield Step(language, command, re.findall(r"(?m)^#> (.*)", output))
+
+
+def asides(text):
+    """The steps of each `console` block. Such a block stands alone, outside the rehearsal."""
+    for block in re.findall(r"(?ms)^```console\n(.*?)^```", text):
+        yield [Step("sh", command, []) for command in re.findall(r"(?m)^\$ (.*)", block)]
