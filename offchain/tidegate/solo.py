@@ -1,6 +1,7 @@
 """A team that is its own only provider: one file, one key and one process for the keeper, monitor and gateway."""
 
 import asyncio
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -139,11 +140,16 @@ async def run_solo(sender: Sender, deployment: Deployment, solo: Solo) -> None:
     keeper = asyncio.create_task(run_keeper(sender, deployment, solo.keeper))
     gateway = asyncio.create_task(run_gateway(sender, deployment, solo.gateway))
     monitor = asyncio.create_task(run_monitor(sender, deployment, solo.monitor))
-    try:
-        ended, _ = await asyncio.wait([keeper, gateway, monitor], return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        # In this order, so that the gateway still takes answers while the keeper finishes its requests.
-        for task in (keeper, gateway, monitor):
-            task.cancel()
-            await asyncio.gather(task, return_exceptions=True)
-    ended.pop().result()
+    async with AsyncExitStack() as exits:
+        # They end in reverse, so that the gateway still takes answers while the keeper finishes its requests.
+        for task in (gateway, monitor, keeper):
+            exits.push_async_callback(_end, task)
+        await asyncio.wait([keeper, gateway, monitor], return_when=asyncio.FIRST_COMPLETED)
+
+
+async def _end(program: asyncio.Task[None]) -> None:
+    """Raises what it failed with, even while stopping: that may be a node which still bills."""
+    program.cancel()
+    await asyncio.wait([program])
+    if not program.cancelled():
+        program.result()

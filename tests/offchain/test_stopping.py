@@ -2,8 +2,10 @@
 
 import asyncio
 import signal
+import socket
 import sys
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,6 +18,8 @@ from tidegate.devnet.processes import running
 from tidegate.errors import TidegateError
 from tidegate.retrying import gather_all, in_background, repeat, retrying
 from tidegate.settings import Settings
+from tidegate.solo import run_solo
+from tidegate.web.outbound import UrlPolicy, guarded_session
 
 pytestmark = pytest.mark.timeout(PATIENCE)
 
@@ -67,6 +71,36 @@ async def test_one_failure_cuts_no_other_call_short():
     with pytest.raises(TidegateError, match="0"):
         await gather_all(map(call, (0, 20)))
     assert ended == [0, 20]
+
+
+@pytest.mark.filterwarnings("ignore:Sending a large body")
+async def test_a_peer_that_has_stopped_reading_cannot_keep_a_session_open(monkeypatch):
+    monkeypatch.setattr("tidegate.web.outbound.CLOSE_SECONDS", 0.01)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.setblocking(False)
+        session, url = guarded_session(UrlPolicy(True, True)), f"http://127.0.0.1:{server.getsockname()[1]}"
+        sending = asyncio.ensure_future(session.post(url, data=bytes(64 * 2**20)))
+        peer, _ = await asyncio.get_running_loop().sock_accept(server)
+        with peer:
+            while b"\0" not in await asyncio.get_running_loop().sock_recv(peer, 4096):
+                pass  # until the body is on its way
+            await session.close()
+        await asyncio.gather(sending, return_exceptions=True)
+    assert session.closed
+
+
+async def test_up_tells_of_a_keeper_that_fails_while_it_stops(monkeypatch):
+    async def idle(*_):
+        await asyncio.Event().wait()
+
+    entered = asyncio.Event()
+    for name, program in {"keeper": lambda *_: disguise(entered), "monitor": idle, "gateway": idle}.items():
+        monkeypatch.setattr(f"tidegate.solo.run_{name}", program)
+    up = asyncio.create_task(run_solo(None, None, SimpleNamespace(keeper=None, monitor=None, gateway=None)))
+    await entered.wait()
+    up.cancel()
+    with pytest.raises(TidegateError, match="connection was lost"):
+        await up
 
 
 async def test_a_program_that_has_to_be_killed_is_reported(tmp_path, monkeypatch):

@@ -19,6 +19,7 @@ from tidegate.keeper.serving import Server
 from tidegate.keeper.work import Worker
 from tidegate.payloads.remote import PayloadClient
 from tidegate.retrying import in_background, repeat
+from tidegate.web.outbound import Connector
 from tidegate.web.serving import listening
 from tidegate.web.tokens import TokenIssuer
 
@@ -38,9 +39,10 @@ async def run_keeper(sender: Sender, deployment: Deployment, config: KeeperConfi
         stack.push_async_callback(driver.close)
         # Claims and clients set the time limits, and the schedulers limit the connections.
         timeout = aiohttp.ClientTimeout(sock_connect=10)
-        to_nodes = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), timeout=timeout)
+        to_nodes = aiohttp.ClientSession(connector=Connector(limit=0), timeout=timeout)
         fleet = Fleet(view, sender, driver, provider, await stack.enter_async_context(to_nodes), config.wait_target)
-        to_gateways = await stack.enter_async_context(aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(60)))
+        to_gateways = aiohttp.ClientSession(connector=Connector(), timeout=aiohttp.ClientTimeout(60))
+        await stack.enter_async_context(to_gateways)
         payloads = PayloadClient(to_gateways, deployment.gateway_urls, TokenIssuer(sender.signer), pool)
         worker = Worker(view, payloads, config.max_answer_tokens)
         front = Front(fleet)

@@ -1,5 +1,6 @@
 """Calls to URLs that providers chose. They must not lead into the caller's own network."""
 
+import asyncio
 import ipaddress
 import socket
 from collections.abc import AsyncIterator, Mapping
@@ -17,6 +18,7 @@ from tidegate.errors import TidegateError
 from tidegate.files import Section
 from tidegate.web.tokens import TokenIssuer, keeper_audience
 
+CLOSE_SECONDS = 1
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 
 
@@ -92,10 +94,18 @@ class GuardedResolver(aiohttp.ThreadedResolver):
         return results
 
 
+class Connector(aiohttp.TCPConnector):
+    """aiohttp's own waits, as it closes, until each connection has sent all that it holds. A peer that has stopped
+    reading would keep the program from ever exiting."""
+
+    async def close(self, *, abort_ssl: bool = False) -> None:
+        await asyncio.wait([asyncio.create_task(super().close(abort_ssl=abort_ssl))], timeout=CLOSE_SECONDS)
+
+
 def guarded_session(policy: UrlPolicy) -> aiohttp.ClientSession:
     """Its callers set the time limits, and check each URL with the same policy first."""
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, resolver=GuardedResolver(policy)),
+        connector=Connector(limit=0, resolver=GuardedResolver(policy)),
         cookie_jar=aiohttp.DummyCookieJar(),
         timeout=aiohttp.ClientTimeout(sock_connect=10),
         auto_decompress=False,
