@@ -321,13 +321,14 @@ async def test_sigterm_lets_an_open_stream_finish_and_settles_it(shop, customer)
     async def is_stopping():
         return (await refusal(customer.chat("paused"), 503)).code == "shutting_down"
 
+    waiting = asyncio.create_task(refusal(customer.chat("cold", service_tier="flex"), 503))
     stream = await customer.chat(stream=True, max_tokens=300, stream_options={"include_usage": True})
     gateway = shop.stack.children["gateway"].process
     gateway.terminate()
     await until(is_stopping)
     usage = [chunk async for chunk in stream][-1].usage
     await gateway.wait()
-    assert usage.completion_tokens == 300
+    assert (usage.completion_tokens, (await waiting).code) == (300, "shutting_down")
     assert await shop.settled(customer.key) == PRICE * usage.total_tokens
 
 

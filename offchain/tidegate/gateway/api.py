@@ -69,11 +69,10 @@ class FastLane:
     def __init__(self, relay: Relay, pools: Mapping[str, ServedPool], config: GatewayConfig, address: str) -> None:
         self._relay, self._pools, self._config, self._address = relay, pools, config, address
         self._room = Room(config.max_open_requests, config.max_open_megabytes * 2**20)
-        self._draining = False
 
     async def drain(self) -> None:
         """Turn new requests away, and give the open ones time to finish."""
-        self._draining = True
+        self._relay.draining = True
         log.info("stopping; open requests have up to %g s", self._config.drain_seconds)
         with suppress(TimeoutError):
             async with asyncio.timeout(self._config.drain_seconds):
@@ -92,8 +91,7 @@ class FastLane:
 
     async def _infer(self, request: web.Request) -> web.StreamResponse:
         config, account = self._config, await self._account(request)
-        if self._draining:
-            raise ApiError(503, "the gateway is stopping", {"Retry-After": "2"}, code="shutting_down")
+        self._relay.require_running()
         self._relay.channels.require_usable(account)
         order, size = await self._read_order(request, account)
         with self._room.taken(account.channel, size):

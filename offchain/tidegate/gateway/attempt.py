@@ -57,8 +57,13 @@ class Relay:
     ledger: Ledger
     channels: Channels
     silence_seconds: float
+    draining: bool = False
     cutting_off: bool = False
     """The gateway is about to close its connections, so one that ends is no longer its client's doing."""
+
+    def require_running(self) -> None:
+        if self.draining:
+            raise ApiError(503, "the gateway is stopping", {"Retry-After": "2"}, code="shutting_down")
 
 
 @dataclass(slots=True)

@@ -98,6 +98,7 @@ class Dispatch:
                 if busy:
                     _count_overdue(order, pool)
                 raise _turned_away(pool, busy)
+            relay.require_running()
             await asyncio.sleep(min(pause, _left(deadline)))
             pause = min(2 * pause, LONGEST_PAUSE_SECONDS)
 
