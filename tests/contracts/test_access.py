@@ -153,6 +153,33 @@ class TestAdminDelay:
             with reverts("AccessManagerNotScheduled"):
                 world.send(call, world.admin)
 
+    @pytest.mark.parametrize(
+        ("role", "contract", "function"),
+        [
+            ("monitor", "registry", "slash"),
+            ("monitor", "allocator", "attest"),
+            ("gateway", "channels", "settle"),
+            ("gateway", "queue", "report_demand"),
+            ("curator", "registry", "set_approval"),
+        ],
+    )
+    def test_the_guardian_dismisses_at_once(self, world, role, contract, function):
+        assert errors_by_holder(world, contract, function)[role] != "AccessManagedUnauthorized"
+        world.send(world.authority.dismiss(Role[role.upper()], getattr(world, role)), world.guardian).one("RoleRevoked")
+        assert errors_by_holder(world, contract, function)[role] == "AccessManagedUnauthorized"
+
+    def test_no_one_else_does(self, world):
+        errors = errors_by_holder(world, "authority", "dismiss")
+        assert [holder for holder in HOLDERS if errors[holder] != "AccessManagerUnauthorizedAccount"] == ["guardian"]
+
+    def test_the_guardian_grants_nothing_and_dismisses_no_admin_or_guardian(self, world):
+        for role in Role:
+            with reverts("AccessManagerUnauthorizedAccount"):
+                world.send(world.authority.grant_role(role, world.stranger, 0), world.guardian)
+        for role, holder in ((Role.ADMIN, world.admin), (Role.GUARDIAN, world.guardian)):
+            with reverts("AccessManagerLockedRole"):
+                world.send(world.authority.dismiss(role, holder), world.guardian)
+
     def test_the_guardian_pauses_at_once(self, world):
         world.send(world.queue.set_paused(True), world.guardian)
         with reverts("Paused"):

@@ -18,6 +18,7 @@ from tidegate.settings import PoolSettings, Settings, in_units
 from tidegate.units import Currency
 
 ROLE_FUNCTIONS: dict[str, dict[Role, list[str]]] = {
+    "Authority": {Role.GUARDIAN: ["dismiss"]},
     "ProviderRegistry": {
         Role.CURATOR: ["set_approval", "remove_offer"],
         Role.MONITOR: ["correct_latency", "slash"],

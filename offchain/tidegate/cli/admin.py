@@ -151,17 +151,18 @@ async def grant(session: Session, name: str, address: str, delay: str | None, sa
 @yes_option
 @with_session
 async def revoke(session: Session, name: str, address: str, safe: str | None, yes: bool) -> None:
-    """Admin: take a role from ADDRESS."""
+    """Admin: take a role from ADDRESS. A guardian takes a monitor's, gateway's or curator's at once."""
     from tidegate.chain.enums import Role
-    from tidegate.chain.roles import holds_role
+    from tidegate.chain.roles import holds_role, revocation
 
-    authority, revoked = session.deployment.authority, Role[name.upper()]
+    revoked = Role[name.upper()]
     if not await holds_role(session.chain, session.deployment, revoked, address):
         raise TidegateError(f"{address} is no {name}; `tidegate role list` shows who is")
     if revoked == Role.ADMIN and address == session.whose(safe):
         raise TidegateError("that could leave no admin; grant the role to your successor, who then revokes yours")
-    question = f"Take the {name} role from {address}?"
-    await govern(session, [authority.revoke_role(revoked, address)], safe, None if yes else question)
+    question = f"Take the {name} role from {address}? Only an admin can give it back."
+    call = await revocation(session.chain, session.deployment, session.whose(safe), revoked, address)
+    await govern(session, [call], safe, None if yes else question)
 
 
 COMMANDS = [admin, role]

@@ -9,7 +9,7 @@
 roles:
   # admin: ADDRESS  # A Safe, say. Without one, the deployer is the admin.
   admin_delay: 1d  # How long each change by the admin is public before it can take effect.
-  # guardians: [ADDRESS]  # Pause.
+  # guardians: [ADDRESS]  # Pause, and revoke a leaked key's role at once.
   # curators: [ADDRESS]   # Approve providers.
   # monitors: [ADDRESS]   # Attest nodes. A key that lives on a server.
   # gateways: [ADDRESS]   # Settle API keys. Another such key.

@@ -84,7 +84,7 @@ def test_roles_and_the_treasury_wait_out_the_delay_and_can_be_cancelled(pool):
     for line in (
         f"role grant admin {SAFE}",
         f"role grant monitor {friend}",
-        f"role revoke gateway {admin}",
+        f"role revoke guardian {admin}",
         f"treasury withdraw '0.25 ether' --to {SAFE}",
     ):
         pool.run("admin", f"{line} --yes")
@@ -94,10 +94,24 @@ def test_roles_and_the_treasury_wait_out_the_delay_and_can_be_cancelled(pool):
     pool.run("admin", "admin execute", "y")
 
     roles = {(row["role"], row["address"]): row["delay"] for row in pool.json("role list")}
-    others = {(role, admin): 0 for role in ("guardian", "curator", "monitor")}
+    others = {(role, admin): 0 for role in ("gateway", "curator", "monitor")}
     assert roles == {("admin", admin): 3600, ("admin", SAFE): 3600} | others
     assert pool.json("treasury show")["deposit"] == 75 * 10**16
     assert pool.json(f"balance --address {SAFE}")["wallet"] == 25 * 10**16
+
+
+def test_a_guardian_revokes_at_once_and_an_admin_after_its_delay(terminal):
+    admin, guardian = terminal.address("admin"), terminal.address("guardian")
+    roles = f"{{admin_delay: 1h, guardians: [{guardian}, {SAFE}]}}"
+    Path("tidegate.yaml").write_text(f"{{roles: {roles}, pools: [{{model: m}}]}}")
+    terminal.run("admin", "deploy")
+
+    assert "Done." in terminal.run("guardian", f"role revoke monitor {admin} --yes")
+    terminal.send_as(SAFE, terminal.json(f"role revoke gateway {admin} --safe {SAFE}"))
+    assert "Scheduled" in terminal.run("admin", f"role revoke curator {admin} --yes")
+    for line in (f"revoke admin {admin}", f"revoke guardian {SAFE}", f"grant monitor {guardian}"):
+        assert "is no admin" in terminal.refusal("guardian", f"role {line} --yes")
+    assert [row["role"] for row in terminal.json("role list") if row["address"] == admin] == ["admin", "curator"]
 
 
 def test_a_safe_gets_calldata_and_a_pause_is_immediate(terminal):
