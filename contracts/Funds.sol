@@ -8,10 +8,14 @@ import {IFunds} from "./interfaces/IFunds.sol";
 
 /// @notice The only code that moves the currency, native or ERC-20, and the ledger of what accounts may withdraw.
 abstract contract Funds is IFunds {
+    /// @dev Set in a balance's word by a withdrawal. A word that went back to 0 would cost the next payment into it
+    /// four times the gas.
+    uint256 private constant IN_USE = 1 << 255;
+
     /// @inheritdoc IFunds
     IERC20 public immutable currency;
-    /// @inheritdoc IFunds
-    mapping(address account => uint256) public balanceOf;
+    /// @dev Add to these, but read them only through `balanceOf`.
+    mapping(address account => uint256) internal _balances;
 
     constructor(IERC20 currency_) {
         currency = currency_;
@@ -19,11 +23,16 @@ abstract contract Funds is IFunds {
 
     /// @inheritdoc IFunds
     function withdraw(address to, uint256 amount) external {
-        uint256 balance = balanceOf[msg.sender];
+        uint256 balance = balanceOf(msg.sender);
         if (amount > balance) revert InsufficientFunds(amount, balance);
-        balanceOf[msg.sender] = balance - amount;
+        _balances[msg.sender] = (balance - amount) | IN_USE;
         emit Withdrawn(msg.sender, to, amount);
         _send(to, amount);
+    }
+
+    /// @inheritdoc IFunds
+    function balanceOf(address account) public view returns (uint256) {
+        return _balances[account] & ~IN_USE;
     }
 
     /// @dev Takes exactly `amount` from the caller. May call out, so it comes last.
@@ -43,13 +52,13 @@ abstract contract Funds is IFunds {
     function _charge(uint256 amount) internal {
         if (_isNative()) {
             if (msg.value == amount) return;
-            uint256 available = balanceOf[msg.sender] + msg.value;
+            uint256 available = balanceOf(msg.sender) + msg.value;
             if (amount > available) revert InsufficientFunds(amount, available);
-            balanceOf[msg.sender] = available - amount;
+            _balances[msg.sender] = available - amount;
         } else {
-            uint256 balance = balanceOf[msg.sender];
+            uint256 balance = balanceOf(msg.sender);
             uint256 prepaid = amount < balance ? amount : balance;
-            balanceOf[msg.sender] = balance - prepaid;
+            _balances[msg.sender] = balance - prepaid;
             _receive(amount - prepaid);
         }
     }

@@ -13,14 +13,12 @@ import {IProviderRegistry} from "./interfaces/IProviderRegistry.sol";
 import {IRequestQueue} from "./interfaces/IRequestQueue.sol";
 import {IScaler} from "./interfaces/IScaler.sol";
 import {Bounds} from "./libraries/Bounds.sol";
-import {Purse, Rent} from "./libraries/Rent.sol";
 import {ScalingPolicy} from "./libraries/ScalingPolicy.sol";
 import {SortedList} from "./libraries/SortedList.sol";
 
 /// @title NodeAllocator
 /// @notice See `INodeAllocator`. This file holds the control loop: it compares the fleet with the policy's target.
 contract NodeAllocator is Leases {
-    using Rent for Purse;
     using SortedList for SortedList.Links;
 
     struct Config {
@@ -34,6 +32,12 @@ contract NodeAllocator is Leases {
         ScalingPolicy.Decision decision;
         uint256 nodeSlots;
         uint256 maxNodes;
+    }
+
+    /// @dev What one `rebalance` has done so far.
+    struct Effort {
+        uint256 changes;
+        uint256 passed; // See `MAX_PASSED`.
     }
 
     /// @dev Overdue leases that one `rebalance` ends.
@@ -63,15 +67,21 @@ contract NodeAllocator is Leases {
     }
 
     /// @inheritdoc INodeAllocator
-    function rebalance() external returns (uint256 changes) {
-        changes = _sweep(State.Starting, 0);
-        changes = _sweep(State.Active, changes);
-        changes = _sweep(State.Draining, changes);
+    function rebalance() external returns (uint256) {
+        Effort memory effort;
+        _sweep(State.Starting, effort);
+        uint32 smallest = _sweep(State.Active, effort);
+        _sweep(State.Draining, effort);
+        if (smallest != 0) _replaceIfTooSmall(smallest, effort);
 
         Plan memory plan = _plan();
-        if (plan.decision.signal == ScalingPolicy.Signal.Up) changes += _grow(plan);
-        else if (plan.decision.signal == ScalingPolicy.Signal.Down) changes += _shrink(plan);
+        uint256 opened;
+        uint256 unfetched;
+        if (plan.decision.signal == ScalingPolicy.Signal.Up) (opened, unfetched) = _grow(plan);
+        else if (plan.decision.signal == ScalingPolicy.Signal.Down) _shrink(plan, effort);
         emit ScaleSignal(plan.decision, _census());
+        _fetchFees(unfetched);
+        return effort.changes + opened;
     }
 
     /// @inheritdoc INodeAllocator
@@ -83,10 +93,7 @@ contract NodeAllocator is Leases {
     /// @inheritdoc INodeAllocator
     function signal() external view returns (ScalingPolicy.Decision memory decision, Census memory fleet) {
         Plan memory plan = _plan();
-        if (plan.decision.signal == ScalingPolicy.Signal.Up) {
-            (Purse memory purse,) = treasury();
-            _nextDeal(plan, _filter(), purse);
-        }
+        if (plan.decision.signal == ScalingPolicy.Signal.Up) _nextDeal(plan, _filter(), Spending(_loadPurse(), 0));
         return (plan.decision, _census());
     }
 
@@ -97,53 +104,81 @@ contract NodeAllocator is Leases {
 
     /// @dev Ends a state's overdue leases. Renewals only put leases off, so the earliest time that one look finds
     /// holds until it comes, and the active leases are read about once a term.
-    /// Returns `swept`, plus the leases that it ended.
-    function _sweep(State state, uint256 swept) private returns (uint256) {
-        if (block.timestamp < _nothingDueBefore(state)) return swept;
+    /// @return smallest The remaining lease with the fewest slots, if this looked at them all; otherwise 0.
+    function _sweep(State state, Effort memory effort) private returns (uint32 smallest) {
+        if (block.timestamp < _nothingDueBefore(state)) return 0;
         uint32 head = _head(state);
-        uint256 earliest = type(uint32).max;
+        (uint256 earliest, uint256 fewestSlots) = (type(uint32).max, type(uint256).max);
         for (uint32 id = _lists.previous(head); id != head; id = _lists.previous(id)) {
-            if (swept == MAX_SWEPT) return swept;
             LeaseWord lease = _leases[id];
             uint256 dueAt = _dueAt(lease);
-            if (dueAt <= block.timestamp && _closeIfDue(id, lease, false)) ++swept;
-            else earliest = Math.min(earliest, dueAt);
+            if (dueAt <= block.timestamp) {
+                if (effort.changes == MAX_SWEPT || effort.passed >= MAX_PASSED) return 0;
+                (bool isDue, Reason reason) = _due(id, lease, false);
+                if (isDue) {
+                    _end(id, lease, reason, effort);
+                    continue;
+                }
+            }
+            earliest = Math.min(earliest, dueAt);
+            if (lease.slots() < fewestSlots) (smallest, fewestSlots) = (id, lease.slots());
         }
         _setNothingDueBefore(state, uint32(earliest));
-        return swept;
     }
 
-    function _grow(Plan memory plan) private returns (uint256 opened) {
+    /// @dev Once `reservedSlots` has been raised to its size, a lease would hold a place in the fleet while batch
+    /// work starves. One goes at each sweep, so that the rest keep serving, and only if an offer can take its place.
+    function _replaceIfTooSmall(uint32 id, Effort memory effort) private {
+        IProviderRegistry.Filter memory filter = _filter();
+        uint256 slots = _leases[id].slots();
+        if (slots >= filter.minSlots || _tally.paused) return;
+        IProviderRegistry.Deal memory deal = registry.bestOffer(address(this), filter);
+        if (deal.offer != 0 && _affords(Spending(_loadPurse(), 0), _openingRent(deal.pricePerHour, deal.minSeconds))) {
+            effort.changes += _drain(id, 1, slots);
+        }
+    }
+
+    /// @return opened The new leases.
+    /// @return unfetched The fees that they need from the queue.
+    function _grow(Plan memory plan) private returns (uint256 opened, uint256 unfetched) {
         uint256 wantedSlots = plan.decision.target * plan.nodeSlots;
         uint256 most = _leasing.maxChanges;
         IProviderRegistry.Filter memory filter = _filter();
-        Purse memory purse = _loadPurseFor(most * _openingRent(filter.maxPricePerHour, filter.maxMinSeconds));
+        Spending memory spending = Spending(_loadPurse(), 0);
         for (; opened < most && _tally.slots < wantedSlots; ++opened) {
-            IProviderRegistry.Deal memory deal = _nextDeal(plan, filter, purse);
+            IProviderRegistry.Deal memory deal = _nextDeal(plan, filter, spending);
             if (deal.offer == 0) break;
-            _open(deal, purse);
+            _open(deal, spending.purse);
+            // Opening a lease makes no offer fit that did not, so all the searches together pass each one once.
+            filter.behind = deal.behind;
         }
-        _purse = purse;
+        _purse = spending.purse;
+        unfetched = spending.unfetched;
     }
 
-    function _shrink(Plan memory plan) private returns (uint256 shed) {
+    function _shrink(Plan memory plan, Effort memory effort) private {
         uint256 wantedSlots = plan.decision.target * plan.nodeSlots;
-        uint256 most = _leasing.maxChanges;
-        while (shed < most) {
+        uint256 most = effort.changes + _leasing.maxChanges;
+        while (effort.changes < most && effort.passed < MAX_PASSED) {
             (uint32 id, ScalingPolicy.Fleet memory fleet) = _nextToGo();
             if (ScalingPolicy.signalFor(wantedSlots, fleet) != ScalingPolicy.Signal.Down) break;
             LeaseWord lease = _leases[id];
-            uint256 count = 1;
             if (!lease.isLive()) {
                 // The sweep stopped short of it. A lease that missed its start has earned nothing.
-                _closeIfDue(id, lease, false);
+                (, Reason reason) = _due(id, lease, false);
+                _end(id, lease, reason, effort);
             } else if (lease.isIn(State.Starting)) {
-                _close(id, lease, Reason.Cancelled);
+                _end(id, lease, Reason.Cancelled, effort);
             } else {
-                count = _drain(id, most - shed, fleet.slots - wantedSlots);
+                uint256 spareSlots = fleet.slots - _tally.startingSlots - wantedSlots;
+                effort.changes += _drain(id, most - effort.changes, spareSlots);
             }
-            shed += count;
         }
+    }
+
+    function _end(uint32 id, LeaseWord lease, Reason reason, Effort memory effort) private {
+        effort.passed += _close(id, lease, reason);
+        ++effort.changes;
     }
 
     function _plan() private view returns (Plan memory plan) {
@@ -152,7 +187,7 @@ contract NodeAllocator is Leases {
     }
 
     /// @dev The terms of the next lease. If none can open, returns no offer and writes the reason into the plan.
-    function _nextDeal(Plan memory plan, IProviderRegistry.Filter memory filter, Purse memory purse)
+    function _nextDeal(Plan memory plan, IProviderRegistry.Filter memory filter, Spending memory spending)
         private
         view
         returns (IProviderRegistry.Deal memory deal)
@@ -164,7 +199,7 @@ contract NodeAllocator is Leases {
             deal = registry.bestOffer(address(this), filter);
             if (deal.offer == 0) {
                 decision.cause = ScalingPolicy.Cause.Offers;
-            } else if (_openingRent(deal.pricePerHour, deal.minSeconds) > purse.spendable()) {
+            } else if (!_affords(spending, _openingRent(deal.pricePerHour, deal.minSeconds))) {
                 decision.cause = ScalingPolicy.Cause.Budget;
             } else {
                 return deal;
@@ -174,17 +209,26 @@ contract NodeAllocator is Leases {
         decision.shortfall += decision.target - _tally.slots / plan.nodeSlots;
     }
 
-    /// @dev A starting lease goes before a running one, and then the dearest and newest. An empty fleet gives its
-    /// list's head, which reads as a lease of no slots.
+    /// @dev A starting lease goes before a running one, and then the dearest and newest. But cancelling pays rent for
+    /// a node that no one has seen, so a provider could earn it by faking demand and taking that back. Only the admin's
+    /// change of settings therefore cancels a start. Any other must be attested or miss its deadline, and until then a
+    /// running lease goes only if the fleet could spare it and all the starting ones too.
     function _nextToGo() private view returns (uint32 id, ScalingPolicy.Fleet memory fleet) {
         fleet.slots = _tally.slots;
-        id = _lists.previous(_head(_tally.starting != 0 ? State.Starting : State.Active));
-        fleet.nextToGo = _leases[id].slots();
+        if (_tally.starting != 0) {
+            id = _lists.previous(_head(State.Starting));
+            if (_billing[id].openedAt() <= scaler.changedAt()) {
+                fleet.nextToGo = _leases[id].slots();
+                return (id, fleet);
+            }
+        }
+        id = _lists.previous(_head(State.Active));
+        if (_tally.active != 0) fleet.nextToGo = _leases[id].slots() + _tally.startingSlots;
     }
 
     /// @dev A node with no slot beyond the reserved ones could never run batch work.
     function _filter() private view returns (IProviderRegistry.Filter memory) {
         uint256 minSlots = uint256(queue.getServing().reservedSlots) + 1;
-        return IProviderRegistry.Filter(_leasing.maxPricePerHour, minSlots, _leasing.maxMinSeconds);
+        return IProviderRegistry.Filter(_leasing.maxPricePerHour, minSlots, _leasing.maxMinSeconds, 0);
     }
 }

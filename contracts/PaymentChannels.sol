@@ -80,7 +80,7 @@ contract PaymentChannels is IPaymentChannels, Funds, AccessManaged {
         if (block.timestamp <= channel.closesAt) revert ChannelStillOpen(id, channel.closesAt);
         uint256 amount = channel.deposit - channel.spent;
         channel.deposit = channel.spent;
-        balanceOf[channel.owner] += amount;
+        _balances[channel.owner] += amount;
         emit Reclaimed(id, amount);
     }
 

@@ -9,11 +9,14 @@ import {INodeAllocator} from "./interfaces/INodeAllocator.sol";
 import {IProviderRegistry} from "./interfaces/IProviderRegistry.sol";
 import {IRequestQueue} from "./interfaces/IRequestQueue.sol";
 import {Bounds} from "./libraries/Bounds.sol";
+import {CoolDown} from "./libraries/CoolDown.sol";
 import {Fees} from "./libraries/Fees.sol";
 
 /// @title ProviderRegistry
 /// @notice See `IProviderRegistry`.
 contract ProviderRegistry is IProviderRegistry, Funds, AccessManaged {
+    using CoolDown for CoolDown.Record;
+
     struct Market {
         uint32 number; // From 1, once the pool is added.
         uint16 offers; // Not withdrawn.
@@ -33,6 +36,7 @@ contract ProviderRegistry is IProviderRegistry, Funds, AccessManaged {
     mapping(address provider => Provider) private _providers;
     mapping(uint256 offer => Offer) private _offers;
     mapping(address pool => Market) private _markets;
+    mapping(address pool => mapping(address provider => CoolDown.Record)) private _records;
 
     constructor(address authority_, IERC20 currency_, Settings memory settings)
         AccessManaged(authority_)
@@ -64,7 +68,7 @@ contract ProviderRegistry is IProviderRegistry, Funds, AccessManaged {
         if (block.timestamp < provider.unbondedAt) revert StillUnbonding(provider.unbondedAt);
         uint256 amount = provider.unbonding;
         provider.unbonding = 0;
-        balanceOf[msg.sender] += amount;
+        _balances[msg.sender] += amount;
         emit Unbonded(msg.sender, amount);
     }
 
@@ -90,9 +94,9 @@ contract ProviderRegistry is IProviderRegistry, Funds, AccessManaged {
         _requireStake(provider, 0);
 
         id = ++_lastOffer;
-        _offers[id].provider = msg.sender;
-        _offers[id].poolNumber = market.number;
-        _offers[id].pool = pool;
+        Offer storage offer = _offers[id];
+        (offer.provider, offer.poolNumber, offer.pool) = (msg.sender, market.number, pool);
+        _records[pool][msg.sender].passOn(offer);
         _describe(id, listing);
     }
 
@@ -116,33 +120,31 @@ contract ProviderRegistry is IProviderRegistry, Funds, AccessManaged {
     }
 
     /// @inheritdoc IProviderRegistry
-    function takeNode(uint32 id) external {
+    function takeNode(uint32 id, uint32 behind) external {
         (Offer storage offer, Market storage market, address provider) = _offerOfPool(id);
         ++_providers[provider].leases;
         (uint16 leases, uint16 capacity) = (offer.leases + 1, offer.capacity);
         offer.leases = leases;
-        if (leases == capacity) _unlink(market, id);
+        if (leases == capacity) _unlink(market, id, behind);
     }
 
     /// @inheritdoc IProviderRegistry
-    function returnNode(uint32 id, Ending ending) external returns (address) {
+    function returnNode(uint32 id, Ending ending) external returns (address, uint256 passed) {
         (Offer storage offer, Market storage market, address provider) = _offerOfPool(id);
         --_providers[provider].leases;
         (uint16 leases, uint16 capacity, uint8 failures) = (offer.leases, offer.capacity, offer.failures);
-        if (leases == capacity) (offer.leases, offer.nextBest) = (leases - 1, _link(market, id, offer));
-        else offer.leases = leases - 1;
+        uint32 worse = offer.nextBest;
+        if (leases == capacity) (worse, passed) = _link(market, id, offer);
+        (offer.leases, offer.nextBest) = (leases - 1, worse);
 
         if (ending == Ending.Served) {
-            if (failures != 0) offer.failures = 0;
+            if (failures != 0) _records[msg.sender][provider].forgive(offer);
         } else if (ending == Ending.Failed && block.timestamp >= offer.coolsUntil) {
             // Leases that fail while the offer cools are part of the same outage.
-            uint256 length = Math.min(uint256(_settings.coolDownSeconds) << failures, _settings.maxCoolDownSeconds);
-            // Any cool-down has reached its maximum after this many doublings.
-            if (failures < 24) offer.failures = failures + 1;
-            offer.coolsUntil = uint32(block.timestamp + length);
-            emit OfferCooling(id, offer.coolsUntil);
+            CoolDown.Record storage record = _records[msg.sender][provider];
+            emit OfferCooling(id, record.start(offer, _settings.coolDownSeconds, _settings.maxCoolDownSeconds));
         }
-        return provider;
+        return (provider, passed);
     }
 
     /// @inheritdoc IProviderRegistry
@@ -173,7 +175,7 @@ contract ProviderRegistry is IProviderRegistry, Funds, AccessManaged {
         provider.stake -= bonded;
         provider.unbonding -= amount - bonded;
         provider.slashedAt = uint32(block.timestamp);
-        balanceOf[_settings.slashRecipient] += amount;
+        _balances[_settings.slashRecipient] += amount;
         emit Slashed(account, amount, reason);
     }
 
@@ -198,7 +200,8 @@ contract ProviderRegistry is IProviderRegistry, Funds, AccessManaged {
 
     /// @inheritdoc IProviderRegistry
     function bestOffer(address pool, Filter calldata filter) external view returns (Deal memory deal) {
-        for (uint32 id = _markets[pool].best; id != 0; id = _offers[id].nextBest) {
+        uint32 behind = filter.behind;
+        for (uint32 id = _next(_markets[pool], behind); id != 0; (behind, id) = (id, _offers[id].nextBest)) {
             Offer storage offer = _offers[id];
             if (
                 block.timestamp < offer.coolsUntil || offer.pricePerHour > filter.maxPricePerHour
@@ -206,7 +209,7 @@ contract ProviderRegistry is IProviderRegistry, Funds, AccessManaged {
             ) continue;
             Provider storage provider = _providers[offer.provider];
             if (_mayList(provider) && provider.stake >= (uint256(provider.leases) + 1) * _settings.stakePerNode) {
-                return Deal(id, offer.pricePerHour, offer.slots, offer.minSeconds);
+                return Deal(id, offer.pricePerHour, offer.slots, offer.minSeconds, behind);
             }
         }
     }
@@ -219,7 +222,7 @@ contract ProviderRegistry is IProviderRegistry, Funds, AccessManaged {
         }
         ids = new uint32[](count);
         for (uint256 i; i < count; ++i) {
-            ids[i] = i == 0 ? _markets[pool].best : _offers[ids[i - 1]].nextBest;
+            ids[i] = _next(_markets[pool], i == 0 ? 0 : ids[i - 1]);
         }
     }
 
@@ -295,20 +298,24 @@ contract ProviderRegistry is IProviderRegistry, Funds, AccessManaged {
 
     function _rank(uint32 id) private {
         Offer storage offer = _offers[id];
-        if (offer.leases < offer.capacity) offer.nextBest = _link(_markets[offer.pool], id, offer);
+        if (offer.leases < offer.capacity) (offer.nextBest,) = _link(_markets[offer.pool], id, offer);
     }
 
     function _unrank(uint32 id) private {
         Offer storage offer = _offers[id];
-        if (offer.leases < offer.capacity) _unlink(_markets[offer.pool], id);
+        if (offer.leases < offer.capacity) _unlink(_markets[offer.pool], id, 0);
     }
 
     /// @return worse What the caller must store as the offer's `nextBest`.
-    function _link(Market storage market, uint32 id, Offer storage offer) private returns (uint32 worse) {
+    /// @return passed How many offers are better.
+    function _link(Market storage market, uint32 id, Offer storage offer)
+        private
+        returns (uint32 worse, uint256 passed)
+    {
         uint256 rank = _rankOf(id, offer);
         uint32 better;
         worse = market.best;
-        while (worse != 0) {
+        for (; worse != 0; ++passed) {
             Offer storage other = _offers[worse];
             if (_rankOf(worse, other) > rank) break;
             (better, worse) = (worse, other.nextBest);
@@ -316,10 +323,9 @@ contract ProviderRegistry is IProviderRegistry, Funds, AccessManaged {
         _follow(market, better, id);
     }
 
-    /// @dev The offer must be in the ranking.
-    function _unlink(Market storage market, uint32 id) private {
-        uint32 better;
-        for (uint32 other = market.best; other != id; other = _offers[other].nextBest) {
+    /// @dev The offer must be in the ranking, somewhere behind `better`.
+    function _unlink(Market storage market, uint32 id, uint32 better) private {
+        for (uint32 other = _next(market, better); other != id; other = _offers[other].nextBest) {
             better = other;
         }
         _follow(market, better, _offers[id].nextBest);
@@ -328,6 +334,10 @@ contract ProviderRegistry is IProviderRegistry, Funds, AccessManaged {
     function _follow(Market storage market, uint32 better, uint32 id) private {
         if (better == 0) market.best = id;
         else _offers[better].nextBest = id;
+    }
+
+    function _next(Market storage market, uint32 better) private view returns (uint32) {
+        return better == 0 ? market.best : _offers[better].nextBest;
     }
 
     /// @dev The first shift keeps prices of a few token units apart after the division. The id breaks ties.

@@ -103,11 +103,11 @@ contract RequestQueue is QueueIntake, QueueClaims, Multicall {
     }
 
     /// @inheritdoc IRequestQueue
-    function sweepFees() external returns (uint256 amount) {
+    function sweepFees() external {
         if (msg.sender != address(allocator)) revert NotAllocator();
-        amount = _interactive.fees;
+        uint256 amount = _interactive.fees;
         _interactive.fees = 0;
-        if (amount != 0) _send(msg.sender, amount);
+        _send(msg.sender, amount);
     }
 
     /// @inheritdoc IRequestQueue
@@ -145,7 +145,7 @@ contract RequestQueue is QueueIntake, QueueClaims, Multicall {
 
     function _share(Holding storage holding, uint256 kept, uint256 providerShare) private {
         if (kept == 0) return;
-        balanceOf[holding.provider] += providerShare;
+        _balances[holding.provider] += providerShare;
         _earn(kept - providerShare);
     }
 
@@ -207,8 +207,8 @@ contract RequestQueue is QueueIntake, QueueClaims, Multicall {
             unused = Math.saturatingSub(unused, before - gasleft());
         }
         uint256 change = callback.fee * unused / (callback.gasLimit + INLINE_GAS);
-        balanceOf[payer] += change;
-        balanceOf[runner] += callback.fee - change;
+        _balances[payer] += change;
+        _balances[runner] += callback.fee - change;
         emit GasSettled(id, change);
     }
 

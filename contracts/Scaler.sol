@@ -19,6 +19,9 @@ contract Scaler is IScaler, AccessManaged {
     /// @inheritdoc IScaler
     uint256 public immutable bucketCount;
 
+    /// @inheritdoc IScaler
+    uint256 public changedAt;
+
     ScalingPolicy.Settings private _scaling;
     ScalingPolicy.Shift[] private _schedule;
     mapping(bool isBatch => DemandWindow.Window) private _windows;
@@ -47,12 +50,14 @@ contract Scaler is IScaler, AccessManaged {
 
     /// @inheritdoc IScaler
     function setScaling(ScalingPolicy.Settings calldata scaling) external restricted {
+        changedAt = block.timestamp;
         _setScaling(scaling, bucketCount);
     }
 
     /// @inheritdoc IScaler
     function setSchedule(ScalingPolicy.Shift[] calldata schedule) external restricted {
         Bounds.check("shifts", schedule.length, 0, ScalingPolicy.MAX_SHIFTS);
+        changedAt = block.timestamp;
         delete _schedule;
         for (uint256 i; i < schedule.length; ++i) {
             ScalingPolicy.validate(schedule[i]);

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 pragma solidity ^0.8.28;
 
+import {BillingWord, BillingWords} from "../../contracts/allocator/BillingWord.sol";
 import {LeaseWord} from "../../contracts/allocator/LeaseWord.sol";
 import {ClaimWord, RequestWord, RequestWords} from "../../contracts/queue/TicketWords.sol";
 import {Proof} from "./Proof.sol";
@@ -32,6 +33,18 @@ contract WordProofs is Proof {
         assert(held.attempts() == before.attempts() + 1 && held.retryPosition() == 0);
         ClaimWord waiting = held.unheld(position);
         assert(waiting.lease() == 0 && waiting.attempts() == held.attempts() && waiting.retryPosition() == position);
+    }
+
+    function check_billingKeepsItsFields(uint32 offer, uint32 time, uint24 term, uint16 cap, uint16 start, uint32 paid)
+        external
+    {
+        assume(term <= 1 days && cap <= 4 hours && start <= 4 hours);
+        CHEATS.warp(time);
+        BillingWord opened = BillingWords.opening(offer, term, cap);
+        assert(opened.paidStartSeconds() == cap && opened.paidSeconds() == 0);
+        BillingWord later = opened.withPaidSeconds(~paid).withPaidStartSeconds(start).withPaidSeconds(paid);
+        assert(later.offer() == offer && later.openedAt() == time && later.minSeconds() == term);
+        assert(later.paidStartSeconds() == start && later.paidSeconds() == paid);
     }
 
     function check_aRenewalChangesOnlyItsFields(

@@ -4,20 +4,12 @@ pragma solidity ^0.8.28;
 import {INodeAllocator} from "../interfaces/INodeAllocator.sol";
 import {IProviderRegistry} from "../interfaces/IProviderRegistry.sol";
 import {SortedList} from "../libraries/SortedList.sol";
+import {BillingWord} from "./BillingWord.sol";
 import {LeaseWord} from "./LeaseWord.sol";
 
 /// @notice Where the allocator keeps leases, with a list and a count of those in each open state.
 abstract contract LeaseBook is INodeAllocator {
     using SortedList for SortedList.Links;
-
-    /// @dev The rest of a `Lease`, which only opening, activating and paying need.
-    struct Billing {
-        uint32 offer;
-        uint32 openedAt;
-        uint32 paidStartSeconds;
-        uint32 minSeconds;
-        uint32 paidSeconds; // While it is open. Ending pays exactly what then stays reserved.
-    }
 
     /// @dev The `Census`, in one word with the rest of what every `rebalance` reads.
     struct Tally {
@@ -25,16 +17,17 @@ abstract contract LeaseBook is INodeAllocator {
         uint16 active;
         uint16 draining;
         uint32 slots;
+        uint32 startingSlots;
         uint32 lastLease;
         bool paused; // No lease opens.
-        uint128 nothingDueBefore; // 32 bits for each state, from the low end; see `_nothingDueBefore`.
+        uint96 nothingDueBefore; // 32 bits for each open state, from the low end; see `_nothingDueBefore`.
     }
 
     IProviderRegistry public immutable registry;
 
     Tally internal _tally;
     LeaseWord[2 ** 32] internal _leases;
-    Billing[2 ** 32] internal _billing;
+    BillingWord[2 ** 32] internal _billing;
     /// @dev Starting and active leases by price per slot, so that the last is the dearest and newest. Draining ones
     /// in no order that matters.
     SortedList.Links internal _lists;
@@ -69,7 +62,7 @@ abstract contract LeaseBook is INodeAllocator {
     /// @inheritdoc INodeAllocator
     function getLease(uint32 id) public view returns (Lease memory) {
         LeaseWord lease = _leases[id];
-        Billing storage billing = _billing[id];
+        BillingWord billing = _billing[id];
         return Lease({
             state: lease.state(),
             strikes: uint8(lease.strikes()),
@@ -80,18 +73,18 @@ abstract contract LeaseBook is INodeAllocator {
             attestedAt: uint32(lease.attestedAt()),
             billedFrom: uint32(lease.billedFrom()),
             reservedSeconds: uint32(lease.reservedSeconds()),
-            offer: billing.offer,
-            openedAt: billing.openedAt,
-            paidStartSeconds: billing.paidStartSeconds,
-            minSeconds: billing.minSeconds,
-            paidSeconds: lease.isOpen() ? billing.paidSeconds : uint32(lease.reservedSeconds()),
+            offer: billing.offer(),
+            openedAt: billing.openedAt(),
+            paidStartSeconds: billing.paidStartSeconds(),
+            minSeconds: billing.minSeconds(),
+            paidSeconds: lease.isOpen() ? billing.paidSeconds() : uint32(lease.reservedSeconds()),
             drainedAt: uint32(lease.drainedAt())
         });
     }
 
     /// @inheritdoc INodeAllocator
     function providerOf(uint32 id) public view returns (address) {
-        return registry.providerOf(_billing[id].offer);
+        return registry.providerOf(_billing[id].offer());
     }
 
     /// @dev Stores a starting or active lease, and adds it to the list and the count of its state.
@@ -102,9 +95,13 @@ abstract contract LeaseBook is INodeAllocator {
         _lists.insert(_head(state), id, _pricePerSlot);
         // At most 1,024 leases of 1,024 slots are open.
         unchecked {
-            uint32 slots = _tally.slots + uint32(lease.slots());
-            if (state == State.Starting) (_tally.starting, _tally.slots) = (_tally.starting + 1, slots);
-            else (_tally.active, _tally.slots) = (_tally.active + 1, slots);
+            uint32 slots = uint32(lease.slots());
+            if (state == State.Starting) {
+                (_tally.starting, _tally.slots, _tally.startingSlots) =
+                (_tally.starting + 1, _tally.slots + slots, _tally.startingSlots + slots);
+            } else {
+                (_tally.active, _tally.slots) = (_tally.active + 1, _tally.slots + slots);
+            }
         }
     }
 
@@ -115,9 +112,13 @@ abstract contract LeaseBook is INodeAllocator {
             --_tally.draining;
             return;
         }
-        uint32 slots = _tally.slots - uint32(lease.slots());
-        if (lease.isIn(State.Starting)) (_tally.starting, _tally.slots) = (_tally.starting - 1, slots);
-        else (_tally.active, _tally.slots) = (_tally.active - 1, slots);
+        uint32 slots = uint32(lease.slots());
+        if (lease.isIn(State.Starting)) {
+            (_tally.starting, _tally.slots, _tally.startingSlots) =
+            (_tally.starting - 1, _tally.slots - slots, _tally.startingSlots - slots);
+        } else {
+            (_tally.active, _tally.slots) = (_tally.active - 1, _tally.slots - slots);
+        }
     }
 
     /// @dev Notes that a lease in `state` may be due at `time`.
@@ -126,14 +127,13 @@ abstract contract LeaseBook is INodeAllocator {
     }
 
     function _setNothingDueBefore(State state, uint32 time) internal {
-        uint8 shift = uint8(state) << 5;
-        _tally.nothingDueBefore =
-            _tally.nothingDueBefore & ~(uint128(type(uint32).max) << shift) | uint128(time) << shift;
+        uint8 shift = _shiftOf(state);
+        _tally.nothingDueBefore = _tally.nothingDueBefore & ~(uint96(type(uint32).max) << shift) | uint96(time) << shift;
     }
 
     /// @dev No lease in `state` can be ended for being overdue before this time.
     function _nothingDueBefore(State state) internal view returns (uint32) {
-        return uint32(_tally.nothingDueBefore >> (uint8(state) << 5));
+        return uint32(_tally.nothingDueBefore >> _shiftOf(state));
     }
 
     function _census() internal view returns (Census memory) {
@@ -153,5 +153,12 @@ abstract contract LeaseBook is INodeAllocator {
     function _pricePerSlot(uint32 id) private view returns (uint256) {
         LeaseWord lease = _leases[id];
         return (lease.pricePerHour() << 32) / lease.slots();
+    }
+
+    function _shiftOf(State state) private pure returns (uint8) {
+        // The open states are numbered from 1 to 3.
+        unchecked {
+            return (uint8(state) - 1) << 5;
+        }
     }
 }

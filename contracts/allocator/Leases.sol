@@ -8,6 +8,7 @@ import {Bounds} from "../libraries/Bounds.sol";
 import {Fees, Terms} from "../libraries/Fees.sol";
 import {Purse, Rent} from "../libraries/Rent.sol";
 import {SortedList} from "../libraries/SortedList.sol";
+import {BillingWord, BillingWords} from "./BillingWord.sol";
 import {LeaseBook} from "./LeaseBook.sol";
 import {LeaseWord, LeaseWords} from "./LeaseWord.sol";
 import {Treasury} from "./Treasury.sol";
@@ -17,6 +18,10 @@ abstract contract Leases is LeaseBook, Treasury {
     using Rent for Purse;
     using SortedList for SortedList.Links;
 
+    /// @dev Ending a lease may put its offer back into the ranking, behind any number that can't be taken. A call ends
+    /// no more leases once it has passed this many.
+    uint256 internal constant MAX_PASSED = 512;
+
     Leasing internal _leasing;
 
     constructor(Leasing memory leasing) {
@@ -25,11 +30,10 @@ abstract contract Leases is LeaseBook, Treasury {
 
     /// @inheritdoc INodeAllocator
     function attest(uint32[] calldata healthy, uint32[] calldata unhealthy) external restricted {
-        // A renewal adds at most a term, whose rent may round up.
-        Purse memory purse = _loadPurseFor(healthy.length * (Rent.upTo(_highestPrice, _leasing.termSeconds) + 1));
-        uint256 spendable = purse.spendable();
-        purse.take(spendable - _renewAll(healthy, spendable, purse.fees));
-        _purse = purse;
+        Spending memory spending = Spending(_loadPurse(), 0);
+        _renewAll(healthy, spending);
+        _purse = spending.purse;
+        uint256 passed;
         for (uint256 i; i < unhealthy.length; ++i) {
             uint32 id = unhealthy[i];
             LeaseWord lease = _leases[id];
@@ -37,9 +41,17 @@ abstract contract Leases is LeaseBook, Treasury {
             if (!lease.isLive() || lease.isIn(State.Starting)) continue;
             lease = lease.withStrikes(lease.strikes() + 1);
             _leases[id] = lease;
-            if (lease.strikes() >= _leasing.maxStrikes) _close(id, lease, Reason.Unhealthy);
+            if (lease.strikes() < _leasing.maxStrikes) continue;
+            if (passed < MAX_PASSED) {
+                passed += _close(id, lease, Reason.Unhealthy);
+            } else {
+                // It stops now all the same, and `rebalance` ends it.
+                _leases[id] = lease.withExpiry(block.timestamp - 1);
+                _expect(lease.state(), block.timestamp);
+            }
         }
         emit Attested(msg.sender, healthy, unhealthy);
+        _fetchFees(spending.unfetched);
     }
 
     /// @inheritdoc INodeAllocator
@@ -48,15 +60,21 @@ abstract contract Leases is LeaseBook, Treasury {
         if (!lease.isOpen()) revert LeaseNotOpen(id);
         if (!_callerKeeps(id)) revert NotKeeper(id, msg.sender);
         // A lease that is over anyway must not cost its provider the minimum term.
-        if (!_closeIfDue(id, lease, true)) _close(id, lease, Reason.Declined);
+        (bool isDue, Reason reason) = _due(id, lease, true);
+        _close(id, lease, isDue ? reason : Reason.Declined);
     }
 
     /// @inheritdoc INodeAllocator
     function release(uint32[] calldata ids) external returns (uint256 changes) {
-        for (uint256 i; i < ids.length; ++i) {
+        uint256 passed;
+        for (uint256 i; i < ids.length && passed < MAX_PASSED; ++i) {
             uint32 id = ids[i];
             LeaseWord lease = _leases[id];
-            if (lease.isOpen() && _closeIfDue(id, lease, true)) ++changes;
+            if (!lease.isOpen()) continue;
+            (bool isDue, Reason reason) = _due(id, lease, true);
+            if (!isDue) continue;
+            passed += _close(id, lease, reason);
+            ++changes;
         }
     }
 
@@ -67,8 +85,8 @@ abstract contract Leases is LeaseBook, Treasury {
             LeaseWord lease = _leases[id];
             if (!lease.isOpen()) continue;
             uint256 earned = lease.attestedAt() - lease.billedFrom();
-            _pay(id, providerOf(id), Rent.between(lease.pricePerHour(), _billing[id].paidSeconds, earned));
-            _billing[id].paidSeconds = uint32(earned);
+            _pay(id, providerOf(id), Rent.between(lease.pricePerHour(), _billing[id].paidSeconds(), earned));
+            _billing[id] = _billing[id].withPaidSeconds(uint32(earned));
         }
     }
 
@@ -83,7 +101,7 @@ abstract contract Leases is LeaseBook, Treasury {
             // No provider earns through a lease that never ran, and naming one blocks no settlement.
             if (_leases[ids[i]].attestedAt() == 0) continue;
             uint128 share = uint128(Fees.shareDown(amounts[i], terms.providerBps));
-            balanceOf[providerOf(ids[i])] += share;
+            _balances[providerOf(ids[i])] += share;
             providerShares += share;
         }
         _purse.fees += total - providerShares;
@@ -103,9 +121,9 @@ abstract contract Leases is LeaseBook, Treasury {
         LeaseWord lease = LeaseWords.starting(deal.pricePerHour, deal.slots, block.timestamp + _leasing.startSeconds);
         bool usedFees = purse.take(Rent.upTo(deal.pricePerHour, reserved));
         _enter(id, lease.withReservedSeconds(reserved).usingFees(usedFees));
-        _billing[id] = Billing(deal.offer, uint32(block.timestamp), _leasing.paidStartSeconds, deal.minSeconds, 0);
+        _billing[id] = BillingWords.opening(deal.offer, deal.minSeconds, _leasing.paidStartSeconds);
         emit LeaseOpened(id, deal.offer, deal.pricePerHour, deal.slots);
-        registry.takeNode(deal.offer);
+        registry.takeNode(deal.offer, deal.behind);
     }
 
     /// @dev Starts to drain `last`, which must be live and active, and the live leases before it in the active list, for as
@@ -129,30 +147,12 @@ abstract contract Leases is LeaseBook, Treasury {
         (_tally.active - count, _tally.draining + count, _tally.slots - uint32(slots));
     }
 
-    /// @dev Ends an open lease that has expired, missed its start or finished draining.
-    /// @param keeperMayHurry Whether the lease's own keeper is spared the wait for fast-lane requests.
-    function _closeIfDue(uint32 id, LeaseWord lease, bool keeperMayHurry) internal returns (bool) {
-        Reason reason;
-        if (block.timestamp > lease.expiry()) {
-            if (lease.isIn(State.Starting)) reason = Reason.MissedStart;
-            else reason = lease.strikes() == 0 ? Reason.Expired : Reason.Unhealthy;
-        } else if (
-            lease.isIn(State.Draining) && (block.timestamp >= _drainedBy(lease) || (keeperMayHurry && _callerKeeps(id)))
-                && queue.heldClaims(id) == 0
-        ) {
-            reason = Reason.Drained;
-        } else {
-            return false;
-        }
-        _close(id, lease, reason);
-        return true;
-    }
-
-    function _close(uint32 id, LeaseWord lease, Reason reason) internal {
+    /// @return The offers that the registry passed; see `MAX_PASSED`.
+    function _close(uint32 id, LeaseWord lease, Reason reason) internal returns (uint256) {
         bool failed = reason >= Reason.MissedStart;
-        Billing storage billing = _billing[id];
+        BillingWord billing = _billing[id];
         (uint32 offer, uint256 paidSeconds, uint256 earned) =
-            (billing.offer, billing.paidSeconds, _earnedSeconds(lease, billing, failed));
+            (billing.offer(), billing.paidSeconds(), _earnedSeconds(lease, billing, failed));
         IProviderRegistry.Ending ending = IProviderRegistry.Ending.Served;
         if (failed) ending = IProviderRegistry.Ending.Failed;
         else if (reason == Reason.Cancelled) ending = IProviderRegistry.Ending.Cancelled;
@@ -163,7 +163,22 @@ abstract contract Leases is LeaseBook, Treasury {
         uint256 unearned = Rent.between(lease.pricePerHour(), earned, lease.reservedSeconds());
         _purse.giveBack(uint128(unearned), lease.usedFees());
         emit LeaseEnded(id, state, reason);
-        _pay(id, registry.returnNode(offer, ending), Rent.between(lease.pricePerHour(), paidSeconds, earned));
+        (address provider, uint256 passed) = registry.returnNode(offer, ending);
+        _pay(id, provider, Rent.between(lease.pricePerHour(), paidSeconds, earned));
+        return passed;
+    }
+
+    /// @dev Whether an open lease has expired, missed its start or finished draining, and if so which.
+    /// @param keeperMayHurry Whether the lease's own keeper is spared the wait for fast-lane requests.
+    function _due(uint32 id, LeaseWord lease, bool keeperMayHurry) internal view returns (bool isDue, Reason) {
+        if (block.timestamp > lease.expiry()) {
+            if (lease.isIn(State.Starting)) return (true, Reason.MissedStart);
+            return (true, lease.strikes() == 0 ? Reason.Expired : Reason.Unhealthy);
+        }
+        isDue = lease.isIn(State.Draining)
+            && (block.timestamp >= _drainedBy(lease) || (keeperMayHurry && _callerKeeps(id)))
+            && queue.heldClaims(id) == 0;
+        return (isDue, Reason.Drained);
     }
 
     /// @dev The first time at which anyone could end an open lease.
@@ -176,9 +191,10 @@ abstract contract Leases is LeaseBook, Treasury {
         return Rent.upTo(pricePerHour, _openingSeconds(minSeconds));
     }
 
-    /// @param left What the purse can spend, of which the last `fees` are fees.
-    /// @return What it can spend after the renewals.
-    function _renewAll(uint32[] calldata ids, uint256 left, uint256 fees) private returns (uint256) {
+    function _renewAll(uint32[] calldata ids, Spending memory spending) private {
+        Purse memory purse = spending.purse;
+        // What the purse could still spend, of which the last `fees` are fees.
+        (uint256 left, uint256 fees) = (purse.spendable(), purse.fees);
         uint256 until = block.timestamp + _leasing.termSeconds;
         for (uint256 i; i < ids.length; ++i) {
             uint32 id = ids[i];
@@ -203,23 +219,36 @@ abstract contract Leases is LeaseBook, Treasury {
                     _leases[id] = lease.renewed(Math.max(until, lease.expiry()), reserved);
                     continue;
                 }
-                uint256 rent = Rent.upTo(lease.pricePerHour(), total) - Rent.upTo(lease.pricePerHour(), reserved);
-                if (rent > left || total > LeaseWords.MAX_RESERVED_SECONDS) {
-                    _leases[id] = lease.attested();
-                    if (lease.isIn(State.Active)) _drain(id, 1, lease.slots());
+                if (total > LeaseWords.MAX_RESERVED_SECONDS) {
+                    _windDown(id, lease);
                     continue;
+                }
+                uint256 rent = Rent.upTo(lease.pricePerHour(), total) - Rent.upTo(lease.pricePerHour(), reserved);
+                if (rent > left) {
+                    left += _countQueuedFees(spending);
+                    fees = purse.fees;
+                    if (rent > left) {
+                        _windDown(id, lease);
+                        continue;
+                    }
                 }
                 left -= rent;
                 _leases[id] = lease.renewed(until, total).usingFees(left < fees);
             }
         }
-        return left;
+        purse.take(purse.spendable() - left);
+    }
+
+    /// @dev For a healthy lease that can't be renewed.
+    function _windDown(uint32 id, LeaseWord lease) private {
+        _leases[id] = lease.attested();
+        if (lease.isIn(State.Active)) _drain(id, 1, lease.slots());
     }
 
     function _activate(uint32 id, LeaseWord lease, uint256 until) private returns (LeaseWord active) {
         _leave(id, lease);
         uint256 paidStartSeconds = _startSeconds(_billing[id]);
-        _billing[id].paidStartSeconds = uint32(paidStartSeconds);
+        _billing[id] = _billing[id].withPaidStartSeconds(uint16(paidStartSeconds));
         uint256 billedFrom = block.timestamp - paidStartSeconds;
         uint256 expiry = Math.min(until, billedFrom + lease.reservedSeconds());
         active = lease.withState(State.Active).withBilledFrom(billedFrom).withExpiry(expiry);
@@ -229,7 +258,7 @@ abstract contract Leases is LeaseBook, Treasury {
 
     function _pay(uint32 id, address provider, uint256 amount) private {
         if (amount == 0) return;
-        balanceOf[provider] += amount;
+        _balances[provider] += amount;
         emit RentPaid(id, provider, amount);
     }
 
@@ -243,15 +272,14 @@ abstract contract Leases is LeaseBook, Treasury {
         Bounds.check("maxStrikes", leasing.maxStrikes, 1, 10);
         Bounds.check("maxChanges", leasing.maxChanges, 1, 32);
         _leasing = leasing;
-        if (leasing.maxPricePerHour > _highestPrice) _highestPrice = leasing.maxPricePerHour;
         // A shorter `drainSeconds` brings draining leases due sooner.
         _expect(State.Draining, 0);
         emit LeasingSet(leasing);
     }
 
     /// @dev All the seconds that a lease has earned if it ends now. After a strike, only attested time counts.
-    function _earnedSeconds(LeaseWord lease, Billing storage billing, bool failed) private view returns (uint256) {
-        (uint256 paidStartSeconds, uint256 minSeconds) = (billing.paidStartSeconds, billing.minSeconds);
+    function _earnedSeconds(LeaseWord lease, BillingWord billing, bool failed) private view returns (uint256) {
+        (uint256 paidStartSeconds, uint256 minSeconds) = (billing.paidStartSeconds(), billing.minSeconds());
         if (lease.isIn(State.Starting)) return failed ? 0 : _startSeconds(billing);
         uint256 until = lease.strikes() == 0 ? Math.min(block.timestamp, lease.expiry()) : lease.attestedAt();
         // Billing began by the first attestation, and the sum is of 32-bit numbers.
@@ -261,8 +289,8 @@ abstract contract Leases is LeaseBook, Treasury {
         }
     }
 
-    function _startSeconds(Billing storage billing) private view returns (uint256) {
-        return Math.min(block.timestamp - billing.openedAt, billing.paidStartSeconds);
+    function _startSeconds(BillingWord billing) private view returns (uint256) {
+        return Math.min(block.timestamp - billing.openedAt(), billing.paidStartSeconds());
     }
 
     /// @dev When a draining lease has had its time for fast-lane requests.

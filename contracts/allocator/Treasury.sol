@@ -11,16 +11,20 @@ import {Purse, Rent} from "../libraries/Rent.sol";
 
 /// @notice A pool's unreserved money, and the budget that limits how fast rent may draw on it.
 /// @dev A call that spends loads the purse, works on it in memory and stores it. In between it ends no lease and calls
-/// only the queue and the registry, and no money moves: fees are taken from the queue before the purse is loaded.
+/// only the queue and the registry, and no money moves. Moving fees from the queue costs gas, so a call counts them
+/// only if it runs short, and fetches them last.
 abstract contract Treasury is INodeAllocator, Funds, AccessManaged {
     using Rent for Purse;
+
+    /// @dev The purse while a call spends from it.
+    struct Spending {
+        Purse purse;
+        uint256 unfetched; // The part of its fees that is still in the queue.
+    }
 
     /// @inheritdoc INodeAllocator
     IRequestQueue public immutable queue;
 
-    /// @dev The highest that `maxPricePerHour` has been, and so the most that an open lease costs. It shares a word
-    /// with the authority's address.
-    uint80 internal _highestPrice;
     Purse internal _purse;
     Budget internal _budget;
 
@@ -61,10 +65,9 @@ abstract contract Treasury is INodeAllocator, Funds, AccessManaged {
 
     /// @inheritdoc INodeAllocator
     function collectFees() public {
-        uint128 amount = uint128(queue.sweepFees());
-        if (amount == 0) return;
-        _purse.fees += amount;
-        emit FeesCollected(amount);
+        uint256 amount = queue.unsweptFees();
+        _purse.fees += uint128(amount);
+        _fetchFees(amount);
     }
 
     /// @inheritdoc INodeAllocator
@@ -74,12 +77,24 @@ abstract contract Treasury is INodeAllocator, Funds, AccessManaged {
         budget = _budget;
     }
 
-    /// @dev Loads the purse for a call that spends at most `most`. Fees stay in the queue unless it could need them.
-    function _loadPurseFor(uint256 most) internal returns (Purse memory purse) {
-        purse = _loadPurse();
-        if (purse.spendable() >= most) return purse;
-        collectFees();
-        return _loadPurse();
+    /// @dev Moves all the fees that wait in the queue, which the stored purse must count already. May call the token,
+    /// so it comes last.
+    function _fetchFees(uint256 amount) internal {
+        if (amount == 0) return;
+        emit FeesCollected(amount);
+        queue.sweepFees();
+    }
+
+    /// @dev Adds the fees that wait in the queue, unless they have been added.
+    function _countQueuedFees(Spending memory spending) internal view returns (uint256 added) {
+        added = queue.unsweptFees() - spending.unfetched;
+        spending.unfetched += added;
+        spending.purse.fees += uint128(added);
+    }
+
+    function _affords(Spending memory spending, uint256 amount) internal view returns (bool) {
+        uint256 spendable = spending.purse.spendable();
+        return amount <= spendable || amount <= spendable + _countQueuedFees(spending);
     }
 
     function _loadPurse() internal view returns (Purse memory purse) {

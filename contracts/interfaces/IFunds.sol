@@ -5,7 +5,8 @@ import {IERC20} from "@openzeppelin/contracts/token/ERC20/IERC20.sol";
 
 /// @notice Money that a contract owes to accounts. Nothing is pushed: each account withdraws for itself, so a
 /// recipient that reverts or is blacklisted blocks no one else. No pause and no role can stop a withdrawal.
-/// @dev Assumes that the currency does not rebase. A token that takes a fee on transfer is refused at each payment.
+/// @dev Assumes that the currency does not rebase, and that its supply is under 2 ** 255. A token that takes a fee on
+/// transfer is refused at each payment.
 interface IFunds {
     event Withdrawn(address indexed account, address indexed to, uint256 amount);
 

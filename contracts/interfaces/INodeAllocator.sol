@@ -22,7 +22,7 @@ interface INodeAllocator is IFunds {
 
     /// @notice Why a lease ended.
     enum Reason {
-        Cancelled, // The pool no longer wanted it before it started.
+        Cancelled, // It had not started when the admin changed the scaling settings, and was no longer wanted.
         Drained,
         Expired,
         MissedStart,
@@ -95,20 +95,21 @@ interface INodeAllocator is IFunds {
     // Anyone
 
     /// @notice Ends overdue leases, then moves the fleet towards the policy's target. The caller makes no difference.
-    /// One call ends up to 16 overdue leases, and opens or sheds up to `maxChanges`.
+    /// One call ends up to 16 overdue leases, drains up to one that `reservedSlots` has outgrown, and opens or sheds up
+    /// to `maxChanges`. It ends fewer if their offers rank behind hundreds that can't be taken.
     /// @return changes Leases opened, drained or ended. Call again until it is 0.
     function rebalance() external returns (uint256 changes);
 
     /// @notice Ends each lease that has expired, missed its start, or finished draining. Others are passed over.
-    /// A lease's own keeper need not wait out `drainSeconds`.
-    /// @return changes Leases ended.
+    /// A lease's own keeper need not wait out `drainSeconds`. Like `rebalance`, it may stop early.
+    /// @return changes Leases ended. Call again until it is 0.
     function release(uint32[] calldata leases) external returns (uint256 changes);
 
     /// @notice Credits each open lease's provider with its rent up to the last attestation. Ending a lease pays the rest.
     function collectRent(uint32[] calldata leases) external;
 
     /// @notice Moves the treasury's share of fees here from the queue. `rebalance` and `attest` do this
-    /// themselves whenever they could need the money.
+    /// themselves whenever they need the money.
     function collectFees() external;
 
     /// @notice Gives money to the treasury, to be spent as the budget allows. Only the admin can take it out.

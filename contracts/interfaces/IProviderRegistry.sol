@@ -77,6 +77,7 @@ interface IProviderRegistry is IFunds {
         uint256 maxPricePerHour;
         uint256 minSlots;
         uint256 maxMinSeconds;
+        uint32 behind; // The search starts behind this offer of the ranking, or at its front if this is 0.
     }
 
     /// @notice The terms of one lease from an offer.
@@ -85,6 +86,7 @@ interface IProviderRegistry is IFunds {
         uint80 pricePerHour;
         uint16 slots;
         uint24 minSeconds;
+        uint32 behind; // The offer before it in the ranking, or 0. A second search can go on from there.
     }
 
     event Staked(address indexed provider, uint256 amount);
@@ -125,7 +127,8 @@ interface IProviderRegistry is IFunds {
     /// The old key stops working at once in every pool, so gas grows with the number of pools.
     function setKeeper(address keeper) external;
 
-    /// @notice Offers nodes to `pool`, a `NodeAllocator`.
+    /// @notice Offers nodes to `pool`, a `NodeAllocator`. The offer starts with the worst record of failures and the
+    /// latest cool-down that the caller has in that pool, so listing again sheds neither.
     function listOffer(address pool, Listing calldata listing) external returns (uint32 offer);
 
     /// @notice Changes an offer for later leases.
@@ -137,10 +140,13 @@ interface IProviderRegistry is IFunds {
     // Pools
 
     /// @notice The offer's pool: counts a new lease against an offer that `bestOffer` has just returned.
-    function takeNode(uint32 offer) external;
+    /// @param behind The deal's, which spares a second search.
+    function takeNode(uint32 offer, uint32 behind) external;
 
     /// @notice The offer's pool: frees what `takeNode` counted.
-    function returnNode(uint32 offer, Ending ending) external returns (address provider);
+    /// @return provider Who made the offer.
+    /// @return passed The better offers that were passed to put it back into the ranking, on which the gas depends.
+    function returnNode(uint32 offer, Ending ending) external returns (address provider, uint256 passed);
 
     // Roles
 

@@ -214,8 +214,8 @@ interface IRequestQueue is IFunds {
     /// @notice Registry: tells the queue that the provider's keeper has changed.
     function forgetKeeper(address provider) external;
 
-    /// @notice Allocator: takes the treasury's share of fees.
-    function sweepFees() external returns (uint256 amount);
+    /// @notice Allocator: takes all of `unsweptFees`.
+    function sweepFees() external;
 
     /// @notice Admin: sets prices for later requests.
     /// @param pricePerMillionGas What an inline request prepays for its callback and its answer's publication.

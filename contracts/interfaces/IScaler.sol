@@ -39,6 +39,9 @@ interface IScaler {
         view
         returns (ScalingPolicy.Settings memory scaling, ScalingPolicy.Shift[] memory schedule);
 
+    /// @notice When the admin last set the policy or the schedule; 0 if never.
+    function changedAt() external view returns (uint256);
+
     /// @notice The length of a bucket.
     function bucketSeconds() external view returns (uint256);
 

@@ -112,7 +112,7 @@ abstract contract QueueBook is IRequestQueue, Funds, AccessManaged {
             uint256 unservedFee = served == 0 ? kept : Fees.priceUp(0, price, request.units(), unserved, 0);
             uint256 refund = Fees.refundDown(unservedFee, terms.bookingBps);
             kept -= refund;
-            balanceOf[request.payer()] += refund;
+            _balances[request.payer()] += refund;
             emit Refunded(id, request.payer(), unserved, refund);
         }
         providerShare = Fees.shareDown(kept, providerBps);
@@ -129,7 +129,7 @@ abstract contract QueueBook is IRequestQueue, Funds, AccessManaged {
         job.unclaimed = 0;
         job.refunded += inputs;
         if (inputs != 0) _leaveLane(id);
-        balanceOf[job.payer] += refund;
+        _balances[job.payer] += refund;
         _earn(fee - refund);
         emit JobClosed(id, inputs, refund);
     }

@@ -59,7 +59,7 @@ abstract contract QueueIntake is QueueBook {
     /// @inheritdoc IRequestQueue
     function deposit(address account, uint256 amount) external payable {
         if (account == address(0)) revert ZeroAddress();
-        balanceOf[account] += amount;
+        _balances[account] += amount;
         emit Deposited(account, amount);
         _receive(amount);
     }

@@ -1,6 +1,6 @@
 """Round numbers for the examples. A dollar is a million units, in the native coin as in the token."""
 
-from tests.harness import RevmChain, World
+from tests.harness import NO_LIMIT, RevmChain, World
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 USD = 10**6
@@ -12,6 +12,7 @@ FEE = 5500
 BOOKING = 275
 REFUND = FEE - BOOKING
 INPUT_FEE = 250
+STAKE = 20 * USD
 
 PRICE = "$3.6"
 """An hourly price that makes a second's rent `SECOND`."""
@@ -29,6 +30,14 @@ def owed(world, contract, account=None):
 
 def purse(world):
     return world.read(world.allocator.treasury())[0]
+
+
+def best(world):
+    return world.read(world.registry.best_offer(world.allocator.address, (NO_LIMIT, 0, NO_LIMIT, 0))).offer
+
+
+def update(world, offer, **listing):
+    return world.send(world.registry.update_offer(offer, world.listing(**listing)), world.provider)
 
 
 def backlog(world):

@@ -63,6 +63,16 @@ def test_a_lease(world, slots):
     assert owed(world, world.allocator) == DEAREST * earned // HOUR
 
 
+def test_the_longest_start_is_paid_in_full():
+    world = deploy(
+        leasing={"start_seconds": 4 * HOUR, "paid_start_seconds": 4 * HOUR}, intake={"request_lifetime": DAY}
+    )
+    (lease,) = world.starting_leases(1, min_seconds=HOUR - 1)
+    world.skip(4 * HOUR)
+    world.attest([lease])
+    assert (world.lease(lease).paid_start_seconds, world.lease(lease).min_seconds) == (4 * HOUR, HOUR - 1)
+
+
 def test_a_lease_drains_when_its_reserved_seconds_would_outgrow_their_field():
     term, most = 4 * HOUR, 2**29 - 1
     world = deploy(leasing={"term_seconds": term})

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.contracts.support import FEE, HOUR, REFUND, owed, submit_many
+from tests.contracts.support import FEE, HOUR, REFUND, keep_alive, owed, shrink_to, submit_many
 from tests.harness import NO_LIMIT, Mode, Puppet, reverts
 from tests.harness.world import INPUT
 from tidegate.chain.abi import ZERO_ADDRESS
@@ -176,8 +176,13 @@ class TestToken:
             world.send(world.queue.withdraw(world.client, 2 * REFUND), world.client)
         world.send(world.queue.withdraw(world.stranger, 2 * REFUND), world.client)
         world.send(world.queue.withdraw(world.stranger, FEE // 2), world.provider)
+        world.send(world.allocator.collect_fees(), world.stranger)
         assert world.wallet(world.queue) == 0
 
-    def test_a_pool_with_no_fees_to_move_rebalances_while_the_token_is_down(self, world):
+    def test_a_pool_that_needs_no_fees_renews_and_opens_leases_while_the_token_is_down(self, world):
+        lease = world.active_lease(capacity=2)
+        world.submit()
+        world.deliver(lease, world.claim(lease))
         world.send(world.token.set_reply(RETURNS_FALSE), world.admin)
-        world.rebalance().one("ScaleSignal")
+        keep_alive(world, HOUR)
+        shrink_to(world, 2).one("LeaseOpened")

@@ -1,20 +1,11 @@
 """Providers, their stake, and the ranking of their offers."""
 
-import pytest
-
-from tests.contracts.support import DAY, USD, deploy, owed, release, shrink_to
-from tests.harness import NO_LIMIT, fixture_artifact, reverts
-
-STAKE = 20 * USD
-ANY = (NO_LIMIT, 0, NO_LIMIT)
+from tests.contracts.support import DAY, STAKE, USD, best, deploy, owed, shrink_to, update
+from tests.harness import fixture_artifact, reverts
 
 
 def ranked(world):
     return world.read(world.registry.ranked_offers(world.allocator.address))
-
-
-def best(world):
-    return world.read(world.registry.best_offer(world.allocator.address, ANY)).offer
 
 
 def provider(world):
@@ -27,10 +18,6 @@ def list_offer(world, **listing):
 
 def approve(world, approved):
     return world.send(world.registry.set_approval(world.provider, approved), world.curator)
-
-
-def update(world, offer, **listing):
-    return world.send(world.registry.update_offer(offer, world.listing(**listing)), world.provider)
 
 
 def unbond(world, amount):
@@ -141,7 +128,7 @@ class TestPools:
         with reverts("NotYourOffer"):
             world.send(other.take_node(world.registry.address, world.offer()), world.stranger)
         with reverts("NotYourOffer"):
-            world.send(world.registry.take_node(99), world.stranger)
+            world.send(world.registry.take_node(99, 0), world.stranger)
 
     def test_a_replaced_keeper_is_shut_out_of_every_pool_at_once(self):
         world = deploy(models=("small", "large"), scaling={"min_nodes": 1})
@@ -221,71 +208,6 @@ class TestRanking:
         world.send(world.registry.withdraw_offer(1), world.provider)
         shrink_to(world, 0)
         assert ranked(world) == []
-
-
-class TestCoolDown:
-    def fail_once(self, world):
-        """Returns how long the offer cools."""
-        (lease,) = world.settle_fleet()
-        event = world.send(world.allocator.decline(lease), world.provider).check("OfferCooling", offer=1)
-        until = event.one("OfferCooling")["until"]
-        length = until - world.now
-        world.chain.warp(until - 1)
-        assert best(world) == 0
-        world.skip(1)
-        return length
-
-    @pytest.fixture
-    def world(self):
-        world = deploy(scaling={"min_nodes": 1})
-        world.offer()
-        return world
-
-    def test_it_doubles_up_to_its_maximum(self, world):
-        world.configure("registry", max_cool_down_seconds=2000)
-        assert [self.fail_once(world) for _ in range(5)] == [300, 600, 1200, 2000, 2000]
-
-    def test_any_run_of_failures_can_be_recorded(self, world):
-        world.configure("registry", cool_down_seconds=1, max_cool_down_seconds=30 * DAY)
-        assert [self.fail_once(world) for _ in range(30)] == [min(2**n, 30 * DAY) for n in range(30)]
-        assert world.read(world.registry.get_offer(1)).failures == 24
-
-    def test_a_lease_that_serves_clears_the_record_but_a_cancelled_one_does_not(self, world):
-        self.fail_once(world)
-        world.settle_fleet()
-        shrink_to(world, 0)
-        world.configure("scaling", min_nodes=1)
-        assert self.fail_once(world) == 600
-
-        for _ in range(2):
-            leases = world.settle_fleet()
-            world.attest(leases)
-            world.skip(DAY)
-            release(world, leases)
-            assert self.fail_once(world) == 300
-
-    def test_leases_that_fail_in_one_outage_count_once(self, world):
-        update(world, 1, capacity=10)
-        world.stake(world.provider, 9 * STAKE)
-        world.configure("scaling", min_nodes=10)
-        world.settle_fleet()
-        world.skip(DAY)
-        world.rebalance().check("OfferCooling", until=world.now + 300)
-
-    def test_an_outage_lasts_as_long_as_the_cool_down(self, world):
-        update(world, 1, capacity=3)
-        world.stake(world.provider, 2 * STAKE)
-        world.configure("scaling", min_nodes=3)
-        coolings = []
-        for lease, wait in zip(world.settle_fleet(), (0, 299, 1), strict=True):
-            world.skip(wait)
-            coolings.append(len(world.send(world.allocator.decline(lease), world.provider).named("OfferCooling")))
-        assert coolings == [1, 0, 1]
-
-    def test_changing_the_offer_does_not_end_it(self, world):
-        world.send(world.allocator.decline(*world.settle_fleet()), world.provider)
-        update(world, 1, price="$0.5")
-        assert best(world) == 0
 
 
 class TestStake:

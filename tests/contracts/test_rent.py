@@ -282,7 +282,7 @@ class TestRunningDry:
 
 
 class TestCollectingFees:
-    """Moving fees costs gas, so a call does it only if it could run short without them."""
+    """Moving fees costs gas, so a call does it only if it runs short without them."""
 
     def collects(self, world, action, spendable):
         with world.chain.isolated():
@@ -297,15 +297,23 @@ class TestCollectingFees:
         world.deliver(lease, world.claim(lease))
         return world
 
-    def test_attesting_allows_for_a_term_of_each_lease_at_the_highest_ceiling_so_far(self, world):
-        world.configure("leasing", max_price_per_hour=1)
-        most = 2 * (600 * SECOND + 1)
-        assert [self.collects(world, lambda: world.attest([1, 2]), most - short) for short in (0, 1)] == [False, True]
+    def test_attesting_does_so_only_for_rent_that_it_reserves(self, world):
+        keep_alive(world, 900)
+        world.skip(1)
+        rent = 2 * SECOND
+        assert [self.collects(world, lambda: world.attest([1, 2]), rent - short) for short in (0, 1)] == [False, True]
 
-    def test_rebalancing_allows_for_the_dearest_leases_that_it_could_open(self, world):
+    def test_so_does_rebalancing(self, world):
+        world.offer(price=PRICE)
         world.configure("scaling", min_nodes=3)
-        most = 8 * (900 + HOUR) * SECOND
-        assert [self.collects(world, world.rebalance, most - short) for short in (0, 1)] == [False, True]
+        assert [self.collects(world, world.rebalance, OPENING_RENT - short) for short in (0, 1)] == [False, True]
+
+    def test_fees_count_once_however_often_a_call_runs_short(self, world):
+        keep_alive(world, 900)
+        world.configure("budget", per_day=0, cap=0)
+        world.skip(2)
+        receipt = world.attest([1, 2]).check("FeesCollected", amount=FEE // 2).check("LeaseDraining", lease=2)
+        assert (len(receipt.named("LeaseDraining")), purse(world).fees) == (1, FEE // 2 - 2 * SECOND)
 
     def test_fees_that_wait_in_the_queue_open_a_lease(self, world):
         world.configure("budget", cap=OPENING_RENT - FEE // 2)

@@ -22,7 +22,7 @@ def bounds(offers, leases, jobs=64):
         return 150_000 + 70_000 * len(call.deliveries)
 
     def ending(count):
-        return count * (100_000 + 1_000 * offers) + walk(offers)
+        return 100_000 * count + 400_000 + 3_000 * offers
 
     return {
         "RequestQueue.submit": lambda call: 260_000,
@@ -37,7 +37,7 @@ def bounds(offers, leases, jobs=64):
         "RequestQueue.reportDemand": lambda call: 120_000,
         "RequestQueue.deposit": lambda call: 50_000,
         "RequestQueue.withdraw": lambda call: 70_000,
-        "NodeAllocator.rebalance": lambda call: 3_500_000 + 7_000 * jobs + 15_000 * leases + 30_000 * offers,
+        "NodeAllocator.rebalance": lambda call: 3_000_000 + 7_000 * jobs + 12_000 * leases + 10_000 * offers,
         "NodeAllocator.attest": lambda call: (
             130_000 + len(call.healthy) * (30_000 + 1_000 * leases) + 5_000 * leases + ending(len(call.unhealthy))
         ),

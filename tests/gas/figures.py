@@ -1,6 +1,7 @@
 """Measures the gas table: receipts' `gasUsed` on anvil. docs/gas.md describes each scenario."""
 
 import random
+from functools import partial
 
 from eth_utils.crypto import keccak
 
@@ -130,8 +131,13 @@ def batch_job(chain):
 
 
 def fleet(chain):
-    """256 one-node offers at shuffled prices, each from its own provider, in a pool with a full window."""
-    stage = Stage(chain, **LARGE_FLEET)
+    """256 one-node offers at shuffled prices, each from its own provider, in a pool with a full window.
+
+    The default budget pays for a few nodes, so the rest of the rent comes from what the fast lane has earned.
+    """
+    stage = Stage(chain, scaling=LARGE_FLEET["scaling"])
+    earnings = stage.amount("$100000")
+    stage.pay(stage.allocator.pay_for_service([0], [earnings]), earnings, stage.client)
     stage.age_window()
     cents = random.Random(0).sample(range(100, 1000), 256)
     for number, price in enumerate(cents):
@@ -152,15 +158,33 @@ def fleet(chain):
         stage.pass_minutes(1)
         earn_fees()
 
-    def opening(count):
-        stage.want_nodes(len(leases) + count)
+    def opening(count, fetches_fees=False):
+        stage.want_nodes(len(stage.open_leases()) + count)
         tick()
         receipt = stage.rebalance()
         opened = [event["lease"] for event in receipt.named("LeaseOpened")]
-        assert len(opened) == count
+        assert (len(opened), bool(receipt.named("FeesCollected"))) == (count, fetches_fees)
         stage.attest(opened)
-        leases.extend(opened)
         return share(receipt.gas_used, count)
+
+    def attesting(fetches_fees=False):
+        tick()
+        receipt = stage.attest(leases[:64])
+        assert (receipt.named("LeaseDraining"), bool(receipt.named("FeesCollected"))) == ([], fetches_fees)
+        return share(receipt.gas_used, 64)
+
+    def by_source_of_rent(key, measure):
+        """From fees in hand, from a budget that covers it all, and from fees that are still in the queue."""
+        with chain.isolated():
+            stage.configure("budget", **LARGE_FLEET["budget"])
+            budgeted = measure()
+        with chain.isolated():
+            purse = stage.read(stage.allocator.treasury())[0]
+            stage.send(stage.allocator.withdraw_treasury(stage.admin, purse.deposit + purse.fees - 1), stage.admin)
+            stage.fund("$1")
+            stage.send(stage.queue.close_job(stage.submit_job(100_000, 100_000)), stage.client)
+            fetching = measure(fetches_fees=True)
+        return {f"{key}_budgeted": budgeted, f"{key}_fetching": fetching, key: measure()}
 
     def closing(count):
         stage.want_nodes(len(stage.open_leases()) - count)
@@ -181,10 +205,12 @@ def fleet(chain):
 
     leases = grow_to(128)
     run_a_while()
-    figures = {"lease_open": opening(8), "lease_open_single": opening(1)}
+    figures = by_source_of_rent("lease_open", partial(opening, 8))
+    figures["lease_open_single"] = opening(1)
 
     # Providers that have been paid before, in a pool that has shrunk before.
-    leases += grow_to(256)
+    grow_to(256)
+    leases = sorted(stage.open_leases())
     run_a_while()
     stage.send(stage.allocator.collect_rent(leases), stage.stranger)
     closing(8)
@@ -192,11 +218,14 @@ def fleet(chain):
     figures["rebalance_sweep"] = run_a_while()
     tick()
     figures["rebalance_idle"] = stage.rebalance().gas_used
+    with chain.isolated():
+        for provider in map(stage.provider_of, stage.open_leases()[-8:]):
+            stage.send(stage.allocator.withdraw(provider, stage.read(stage.allocator.balance_of(provider))), provider)
+        figures["lease_close_emptied"] = closing(8)
     figures["lease_close"] = closing(8)
     figures["lease_close_single"] = closing(1)
     figures["attest_single"] = stage.attest(leases[64:65]).gas_used
-    tick()
-    return figures | {"attest": share(stage.attest(leases[:64]).gas_used, 64)}
+    return figures | by_source_of_rent("attest", attesting)
 
 
 def channels(chain):

@@ -5,11 +5,11 @@ import random
 import pytest
 from eth_utils.crypto import keccak
 
-from tests.gas.bounds import BoundedChain
+from tests.gas.bounds import BoundedChain, bounds
 from tests.gas.stage import LARGE_FLEET, UNITS, Stage, deliveries
 from tests.harness import NO_LIMIT, reverts
 from tests.harness.chain import address_of
-from tidegate.chain.enums import Outcome, State
+from tidegate.chain.enums import Outcome
 
 DAY = 86400
 HASH = keccak(b"anything")
@@ -106,7 +106,9 @@ class History:
         pool.send(pool.registry.correct_latency(offer, self.rng.randrange(5000)), pool.monitor)
 
 
-@pytest.mark.parametrize(("offers", "leases", "backlog"), [(1, 1, 0), (7, 16, 300), (1, 256, 2000), (100, 32, 10_000)])
+@pytest.mark.parametrize(
+    ("offers", "leases", "backlog"), [(1, 1, 0), (7, 16, 300), (1, 256, 2000), (1000, 256, 10_000)]
+)
 def test_a_random_history(offers, leases, backlog):
     rng = random.Random(f"{offers} {leases} {backlog}")
     with BoundedChain(offers, leases) as chain:
@@ -167,27 +169,36 @@ def test_the_worst_backlog():
 
 
 def test_the_worst_market():
-    """Leases end and others open at once, behind cheaper offers whose providers have too little stake."""
-    with BoundedChain(offers=1000, leases=32) as chain:
+    """The largest fleet ends and opens leases at once, behind cheaper offers whose providers have too little stake."""
+    with BoundedChain(offers=1000, leases=256) as chain:
         pool = Crowded(chain)
-        staked = pool.list_offers("staked", [900] * 48)
-        cheap = pool.list_offers("unstaked", [100 + number // 2 for number in range(951)])
-        pool.configure("registry", stake_per_node=1)
-        for offer in staked:
-            pool.stake(chain.account(f"staked {offer - 1}"), 10)
-        pool.configure("scaling", min_nodes=32, max_nodes=32)
+        staked = pool.list_offers("staked", [900] * 96) + pool.list_offers("small", [100], slots=2, capacity=176)
+        for provider in map(pool.read, map(pool.registry.provider_of, staked)):
+            chain.rpc("anvil_setBalance", provider, hex(10**18))
+            pool.stake(provider, 1000)
+        pool.configure("scaling", node_slots=4, min_nodes=248)
+        pool.configure("leasing", max_changes=32)
         leases = pool.settle_fleet()
-        pool.attest(leases[16:])
-        pool.send(pool.allocator.decline(leases[-1]), pool.provider_of(leases[-1]))
-        for _ in range(2):
-            pool.attest([], leases[16:20])
-        assert len(pool.attest([], leases[16:20]).named("LeaseEnded")) == 4
+        assert len(leases) == 256
+        for done in range(0, 256, 64):
+            pool.attest(leases[done : done + 64])
+        pool.configure("leasing", max_changes=8)
+        pool.configure("serving", reserved_slots=2)
+        cheap = pool.list_offers("unstaked", [100 + number // 2 for number in range(902)])
+        pool.configure("registry", stake_per_node=1)
+        for number in range(64):
+            pool.submit_job(100_000, 10, DAY, pool.account(f"payer {number}"))
 
-        pool.skip(1201)
-        assert pool.send(pool.allocator.release(leases[20:24]), pool.stranger).value == 4
+        # The newest leases have filled their offers, which go back into the ranking behind all the cheap ones.
+        failed = leases[-16:]
+        pool.send(pool.allocator.decline(failed.pop()), pool.provider_of(leases[-1]))
+        for _ in range(3):
+            pool.attest(leases[:49], failed)
+        assert not any(pool.read(pool.allocator.standing(lease)).live for lease in failed)
+        while len(set(failed) & set(pool.open_leases())) > 1:
+            assert pool.send(pool.allocator.release(failed), pool.stranger).value == 1
         worst = pool.rebalance()
-        assert [event["state"] for event in worst.named("LeaseEnded")] == [State.FAILED] * 16
-        assert len(worst.named("LeaseOpened")) == 8
+        assert [len(worst.named(f"Lease{event}")) for event in ("Ended", "Draining", "Opened")] == [1, 1, 8]
 
         pool.stake(pool.provider, 10)
         dearest = pool.listing("$10", **LONGEST_TEXTS)
@@ -195,6 +206,27 @@ def test_the_worst_market():
         pool.send(pool.registry.correct_latency(last, 1), pool.monitor)
         pool.send(pool.registry.withdraw_offer(last), pool.provider)
         pool.send(pool.registry.update_offer(cheap[0], dearest), address_of("unstaked 0"))
+
+
+def test_the_worst_opening():
+    """Sixteen leases end, and each that opens belongs at the far end of a long list of starting ones."""
+    with BoundedChain(offers=25, leases=256) as chain:
+        pool = Crowded(chain)
+        pool.list_offers("running", [500] * 16)
+        pool.want_nodes(16)
+        pool.attest(pool.settle_fleet())
+        pool.list_offers("starting", [400], capacity=240)
+        pool.want_nodes(256)
+        assert len(pool.settle_fleet()) == 240
+        pool.list_offers("cheap", range(100, 108))
+        pool.skip(601)
+        worst = pool.rebalance()
+        assert [len(worst.named(event)) for event in ("LeaseEnded", "LeaseOpened")] == [16, 8]
+
+
+def test_the_largest_pool_rebalances_within_one_transaction():
+    """EIP-7825 allows a transaction 2 ** 24 gas."""
+    assert bounds(offers=1024, leases=256)["NodeAllocator.rebalance"](None) <= 2**24
 
 
 def test_the_worst_attestation():

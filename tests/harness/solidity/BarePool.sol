@@ -12,6 +12,6 @@ contract BarePool {
     }
 
     function takeNode(IProviderRegistry registry, uint32 offer) external {
-        registry.takeNode(offer);
+        registry.takeNode(offer, 0);
     }
 }

@@ -31,7 +31,7 @@ class Model:
         self.queue = Lanes(self)
         self.fleet, self.market = Fleet(self), Market(self)
         self.channels = Channels(self, world.settings.channel_notice_seconds)
-        self.scaling = None
+        self.scaling, self.scaling_changed_at = None, 0
         self.ledgers = {
             world.queue.address: self.queue,
             world.allocator.address: self.fleet,
@@ -48,7 +48,7 @@ class Model:
             handler(**event.values)
 
     def on_scaling_set(self, scaling):
-        self.scaling = scaling
+        self.scaling, self.scaling_changed_at = scaling, self.now if self.scaling else 0
 
     def edges(self):
         """Every time at which something falls due."""

@@ -110,15 +110,18 @@ class Fleet(Ledger):
     def is_live(self, id):
         return id in self.open and self.now <= self.open[id].expiry
 
-    def slots(self):
-        return sum(lease.slots for lease in self.open.values() if lease.state != State.DRAINING)
+    def slots(self, states=(State.STARTING, State.ACTIVE)):
+        return sum(lease.slots for lease in self.open.values() if lease.state in states)
 
     def next_to_go(self):
-        def order(id):
-            lease = self.open[id]
-            return lease.state == State.STARTING, Fraction(lease.price, lease.slots), id
+        """A start is cancelled only if the admin has changed the policy since it opened."""
 
-        return max((id for id in self.open if self.open[id].state != State.DRAINING), key=order, default=None)
+        def dearest(state):
+            ids = [id for id, lease in self.open.items() if lease.state == state]
+            return max(ids, key=lambda id: (Fraction(self.open[id].price, self.open[id].slots), id), default=None)
+
+        start = dearest(State.STARTING)
+        return start if start and self.open[start].opened_at <= self.model.scaling_changed_at else dearest(State.ACTIVE)
 
     def opening_seconds(self, listing):
         return self.leasing.paid_start_seconds + max(listing.min_seconds, self.leasing.term_seconds)
@@ -220,9 +223,12 @@ class Fleet(Ledger):
         self.seen["rent paid from fees"] += record.used_fees
 
     def on_lease_draining(self, lease):
-        if self.open[lease].state != State.DRAINING:
+        record = self.open[lease]
+        if record.state == State.DRAINING:
+            return
+        if record.slots > self.model.queue.serving.reserved_slots or self.model.market.best() is None:
             require_equal(8, "the lease that was shed", lease, self.next_to_go())
-            self._drain(self.open[lease])
+        self._drain(record)
 
     def on_lease_ended(self, lease, state, reason):
         require(8, lease in self.open, f"lease {lease} ended, but was not open")

@@ -15,6 +15,7 @@ class Provider:
     slashed_at: int = 0
     approved: bool | None = None
     keeper: str | None = None
+    cools_until: int = 0
 
 
 @dataclass
@@ -88,7 +89,8 @@ class Market(Ledger):
         self.providers[provider].keeper = keeper
 
     def on_offer_set(self, offer, provider, pool, listing):
-        self.offers.setdefault(offer, Offer(provider)).listing = listing
+        new = Offer(provider, cools_until=self.providers[provider].cools_until)
+        self.offers.setdefault(offer, new).listing = listing
 
     def on_offer_withdrawn(self, offer):
         self.offers[offer].withdrawn = True
@@ -99,7 +101,8 @@ class Market(Ledger):
     def on_offer_cooling(self, offer, until):
         length, settings = until - self.now, self.settings
         require(8, settings.cool_down_seconds <= length <= settings.max_cool_down_seconds, "a bad cool-down")
-        self.offers[offer].cools_until = until
+        provider = self.providers[self.offers[offer].provider]
+        self.offers[offer].cools_until, provider.cools_until = until, max(until, provider.cools_until)
 
     def on_staked(self, provider, amount):
         self.providers[provider].stake += amount

@@ -8,7 +8,7 @@ from tests.harness.world import INPUT, OUTPUT
 from tests.properties.model.escrow import CHUNK_BITS
 from tests.properties.model.lanes import SKIPS_PER_CLAIM
 from tests.properties.model.verdict import BrokenInvariantError, require
-from tidegate.chain.enums import Outcome, Signal
+from tidegate.chain.enums import Outcome, Signal, State
 
 dice = st.randoms(use_true_random=True)
 """A seeded generator for the details of a step, so that one draw can pay for many transactions."""
@@ -172,7 +172,8 @@ class Steps(RuleBasedStateMachine):
         require(10, not left, "`release` passed over a lease that was due")
 
     def rebalance_once(self):
-        fleet, most = self.fleet, self.fleet.leasing.max_changes
+        fleet, reserved = self.fleet, self.queue.serving.reserved_slots
+        most = fleet.leasing.max_changes + any(lease.slots <= reserved for lease in fleet.open.values())
         overdue = min(sum(fleet.due(id) is not None for id in fleet.open), MOST_SWEPT)
         reading = 3000 * self.model.window.count
         receipt = self.send(self.rig.rebalance, self.world.stranger, items=most + overdue, gas=reading)
@@ -196,6 +197,8 @@ class Steps(RuleBasedStateMachine):
         if spare_slots < 0:
             self._check_shortfall()
         elif last := fleet.next_to_go():
+            if fleet.open[last].state == State.ACTIVE:
+                spare_slots -= fleet.slots([State.STARTING])
             require(8, fleet.open[last].slots > spare_slots, "a lease stayed that the fleet does not need")
         return decision
 
