@@ -36,8 +36,10 @@ _NEVER_EMPTY = {"count", "rate"}
 """Without these, a row would pass for a single request."""
 _HEADER_WITHIN = 50
 _MAX_LINE = 2**20
-# Second, rate, variation, the family of a fitted distribution and its two parameters.
-_SERVEGEN_ROW = re.compile(r"\d+([,;\t])(?:[-+\d.,e]*\1){2}[A-Za-z]*(?:\1[-+\d.,e]*){2}\s*")
+_SERVEGEN_COLUMNS = ["time", "rate", None, None, None, None]
+"""The rest are the variation of gaps, the family of a fitted distribution and its two parameters."""
+_NUMBER = re.compile(r"[-+]?\d[\d.,]*(?:e[-+]?\d+)?", re.IGNORECASE)
+_COMMENT = ("#", "//")
 
 Row = tuple[int, dict[str, Any]]
 """A line number, and the cells that are not empty."""
@@ -60,22 +62,42 @@ def read_rows(name: str, file: IO[bytes], head: bytes) -> tuple[str, Iterator[Ro
     text = io.TextIOWrapper(file, json.detect_encoding(head), errors="replace")
     lines = iter(lambda: text.readline(_MAX_LINE), "")
     opening = list(islice(lines, _HEADER_WITHIN))
-    first = next((line.strip() for line in opening if line.strip()), "")
+    first = next((line.strip() for line in opening if _has_content(line)), "")
     if first.startswith(("{", "[")):
         return ",", _json_rows(name, chain(opening, lines))
-    if servegen := _SERVEGEN_ROW.fullmatch(first):
-        columns = ["time", "rate", None, None, None, None]
-        return servegen[1], _csv_rows(name, chain(opening, lines), servegen[1], columns, 0)
+    only_titles = True
     for number, line in enumerate(opening, 1):
+        # A decimal comma can stand beside every semicolon or tab, so in a row of numbers those come first.
+        for delimiter in ";\t," if only_titles else "":
+            with _naming(name, number):
+                if _is_servegen(_cells(line, delimiter)):
+                    rest = chain(opening[number - 1 :], lines)
+                    return delimiter, _csv_rows(name, rest, delimiter, _SERVEGEN_COLUMNS, number - 1)
         delimiter = max(",;\t|", key=line.count)
         with _naming(name, number):
-            meanings = [_meaning(cell) for cell in next(csv.reader([line], delimiter=delimiter), [])]
+            cells = _cells(line, delimiter)
+            only_titles = only_titles and sum(map(bool, cells)) <= 2
+            meanings = [_meaning(cell) for cell in cells]
             if _TIMES.isdisjoint(meanings):
                 continue
             if twice := next((m for m in meanings if m and meanings.count(m) > 1), None):
                 raise ValueError(f"two columns give the {twice}; remove or rename one")
         return delimiter, _csv_rows(name, chain(opening[number:], lines), delimiter, meanings, number)
     raise FileError(f"{name} has no header with a column of times; name one 'timestamp'")
+
+
+def _has_content(line: str) -> bool:
+    return bool(line.strip()) and not line.lstrip().startswith(_COMMENT)
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
+
+
+def _is_servegen(cells: list[str]) -> bool:
+    """Its files have no header, so a row is known by its shape."""
+    numbers = [bool(_NUMBER.fullmatch(cell)) for cell in cells[:6]]
+    return numbers == [True, True, True, False, True, True] and not any(cells[6:])
 
 
 @lru_cache(maxsize=256)
@@ -111,7 +133,7 @@ def _csv_rows(name: str, lines: Iterable[str], delimiter: str, meanings: list[An
 
 def _json_rows(name: str, lines: Iterable[str]) -> Iterator[Row]:
     for number, line in enumerate(lines, 1):
-        if not line.strip():
+        if not _has_content(line):
             continue
         try:
             record = json.loads(line)

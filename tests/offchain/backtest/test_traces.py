@@ -103,6 +103,34 @@ def test_batch_rows_become_jobs(read):
     assert workload.jobs.tolist() == [(5, 3605, 2, 1000, 20), (9, 86409, 1, 200, 4)]
 
 
+SERVEGEN = "0,2.5,1.2,Gamma,0.5,1e-05\n600,0,0,,0,0\n1200,1.25,1.1,Weibull,0.7,0.25\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        SERVEGEN.replace(",", ", "),
+        SERVEGEN.replace(",", ";").replace(".", ","),
+        SERVEGEN.replace("1e-05", "1E-05").replace("0,2.5", "0.0,2.5"),
+        "".join('"' + line.replace(",", '","') + '"\n' for line in SERVEGEN.splitlines()),
+        SERVEGEN.replace("\n", ",\n"),
+        "Client 5,,,,,\n\n" + SERVEGEN,
+    ],
+    ids=["spaces", "decimal commas", "number formats", "quoted", "trailing commas", "title"],
+)
+def test_a_servegen_client_is_read_however_it_was_saved(read, content):
+    assert read(content).arrivals.tolist() == read(SERVEGEN).arrivals.tolist()
+
+
+def test_rows_under_an_unknown_header_do_not_pass_for_servegens(read):
+    with pytest.raises(TidegateError, match="no header with a column of times"):
+        read("when,a,b,c,d,e\n" + SERVEGEN)
+
+
+def test_json_lines_may_have_comments(read):
+    assert read('// exported\n{"ts": 1}\n# later\n{"ts": 5}\n').arrivals.tolist() == [0, 4]
+
+
 def servegen(*clients):
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:gz") as archive:
