@@ -6,7 +6,7 @@ from typing import Any
 
 from tidegate.backtest.candidate import ThresholdPreset, Tidegate, rate_nodes
 from tidegate.backtest.rivals import Clairvoyant, FixedFleet, Hpa, Kpa
-from tidegate.backtest.scenario import Scenario
+from tidegate.backtest.scenario import SIMULATED_SETTINGS, Scenario
 from tidegate.backtest.tuning import Trial, Tuner
 from tidegate.settings import PoolSettings, Shift
 
@@ -26,13 +26,12 @@ class Comparison:
 
     def as_json(self) -> dict[str, Any]:
         scenario, tuned_on = self.scenario, self.tuned_on
-        conditions = asdict(scenario.conditions)
         return {
             "trace": scenario.workload.name,
             "reported_seconds": [scenario.start, scenario.end],
             "tuned_seconds": tuned_on and [tuned_on.start, tuned_on.end],
-            "conditions": {name: None if value == float("inf") else value for name, value in conditions.items()},
-            "settings": self.settings.model_dump(mode="json", include={"window", "scaling", "serving"}),
+            "conditions": scenario.conditions.as_json(),
+            "settings": self.settings.model_dump(mode="json", include=SIMULATED_SETTINGS),
             "policies": {
                 name: trial.result.as_json()
                 | {"meets_target": trial.result.worst_share <= scenario.conditions.allowed_misses}

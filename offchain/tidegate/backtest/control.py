@@ -12,15 +12,15 @@ from tidegate.backtest.scenario import Scenario
 from tidegate.backtest.state import Array
 from tidegate.backtest.workload import MINUTE
 from tidegate.backtest.world import build_world
+from tidegate.settings import Window
 
 
 def run_tidegate(scenario: Scenario) -> Result:
     workload, conditions, pool = scenario.workload, scenario.conditions, scenario.pool
     scaler = Scaler(pool, scenario.schedule)
     jobs = scenario.jobs
-    # A lease opens a block after it is asked for, and serves a block after the first probe that it answers.
-    overhead = 2 * conditions.block_seconds + conditions.poll_seconds
-    world = build_world(scenario, state.FAST_LANE if conditions.lane == "fast" else state.ON_CHAIN, jobs, overhead)
+    route = state.FAST_LANE if conditions.lane == "fast" else state.ON_CHAIN
+    world = build_world(scenario, route, jobs, monitored=True)
 
     every = conditions.decide_seconds
     ticks = np.arange(scenario.first_second // every * every + every, scenario.end + world.pool["patience"][0], every)
@@ -52,28 +52,38 @@ def run_tidegate(scenario: Scenario) -> Result:
     return measure(scenario, world, landed)
 
 
-def report_times(arrivals: Array, bucket_seconds: int, poll_seconds: float) -> Array:
-    """When the gateway reports: at its first look that finds new demand, and at most twice a bucket."""
-    times, reported, last = [], 0, -math.inf
+def report_times(arrivals: Array, seconds: Array, window: Window, poll_seconds: float) -> tuple[Array, Array]:
+    """When the gateway reports, and which reports only keep the pool awake.
+
+    It reports at its first look that finds new demand, and at most twice a bucket. If a request is still open after
+    that, and no other comes within a third of the window, it reports one request of one unit.
+    """
+    open_until, pause = np.maximum.accumulate(arrivals + seconds), window.bucket_seconds * window.bucket_count / 3
+    times, wakes, reported, last = [], [], 0, -math.inf
     while reported < len(arrivals):
-        last = max(last + bucket_seconds / 2, float(arrivals[reported])) + poll_seconds / 2
-        reported = arrivals.searchsorted(last, "right")
+        last = max(last + window.bucket_seconds / 2, float(arrivals[reported])) + poll_seconds / 2
+        reported = int(arrivals.searchsorted(last, "right"))
         times.append(last)
-    return np.array(times)
+        following = arrivals[reported] if reported < len(arrivals) else math.inf
+        while last + pause < following and open_until[reported - 1] > last + poll_seconds:
+            last += pause
+            wakes.append(last)
+    every = np.sort(times + wakes)
+    return every, np.isin(every, wakes)
 
 
 def _demand_on_chain(scenario: Scenario) -> tuple[Array, Array, Array]:
     """When each block with demand in it is mined, and the requests and units so far."""
-    workload, block = scenario.workload, scenario.conditions.block_seconds
-    arrivals = workload.arrivals[: np.searchsorted(workload.arrivals, scenario.end)]
-    if scenario.conditions.lane == "fast":
-        sent = report_times(arrivals, scenario.pool.window.bucket_seconds, scenario.conditions.poll_seconds)
-    else:
-        sent = arrivals
-    landed = (sent // block + 1) * block
+    workload, conditions = scenario.workload, scenario.conditions
+    count = np.searchsorted(workload.arrivals, scenario.end)
+    sent = arrivals = workload.arrivals[:count]
+    wakes = np.zeros(count, bool)
+    if conditions.lane == "fast":
+        sent, wakes = report_times(arrivals, workload.seconds[:count], scenario.pool.window, conditions.poll_seconds)
+    landed = (sent // conditions.block_seconds + 1) * conditions.block_seconds
     last_in_block = np.diff(landed, append=np.inf) > 0
-    requests = np.searchsorted(arrivals, sent[last_in_block], "right")
-    return landed[last_in_block], requests, np.cumsum(workload.units, dtype="i8")[requests - 1]
+    requests, extra = np.searchsorted(arrivals, sent[last_in_block], "right"), np.cumsum(wakes)[last_in_block]
+    return landed[last_in_block], requests + extra, np.cumsum(workload.units, dtype="i8")[requests - 1] + extra
 
 
 def _buckets(

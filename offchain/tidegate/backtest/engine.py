@@ -2,8 +2,9 @@
 
 import math
 
-from tidegate.backtest.lanes import count_exchange, lapse_chunks, mine_block, return_requests, route
+from tidegate.backtest.lanes import count_exchange, lapse_chunks, lapse_requests, mine_block, route
 from tidegate.backtest.node import dispatch, requests_at, vacate
+from tidegate.backtest.probes import first_probe, judge_probe, send_probe, stop_probing
 from tidegate.backtest.state import (
     ACTIVE,
     DRAINING,
@@ -11,6 +12,7 @@ from tidegate.backtest.state import (
     NEVER,
     NOBODY,
     ON_CHAIN,
+    PROBE,
     STARTING,
     UNUSED,
     World,
@@ -18,6 +20,7 @@ from tidegate.backtest.state import (
     entry_point,
     push,
 )
+from tidegate.scheduling.rules import mean_run_after
 
 KEEP = -1
 """The target that changes nothing."""
@@ -70,21 +73,31 @@ def _run(world: World, until: float) -> None:
 @compiled
 def _attend(world: World, n: int) -> None:
     pool, node = world.pool[0], world.nodes[n]
+    if node.next_probe <= pool.now:
+        send_probe(world, n)
+        return
+    mean_run = node.mean_run
     for s in range(pool.running.slots):
         if world.slots[n, s].ends <= pool.now:
-            _finish(world, n, vacate(pool, node, world.slots[n, s]))
+            index = vacate(pool, node, world.slots[n, s])
+            if index < pool.requests:
+                mean_run = mean_run_after(mean_run, pool.probe_seconds if index == PROBE else world.work[index].seconds)
+            _finish(world, n, index)
     if node.changes_at <= pool.now and node.state == STARTING and node.lifetime >= 0:
         node.state, node.changes_at = ACTIVE, pool.now + node.lifetime
+        node.next_probe = first_probe(pool)
         pool.ready += 1
         pool.counts.activations += _counts(world)
+    judge_probe(pool, node)
     failed = node.changes_at <= pool.now
     if failed or node.first_expiry <= pool.now:
         lapse_chunks(world, n, NEVER if failed else pool.now)
+        lapse_requests(world, n, NEVER if failed else pool.now)
     if failed:
-        return_requests(world, n)
         pool.counts.failures += _counts(world)
     else:
         dispatch(world, n)
+    node.mean_run = mean_run  # The scheduler, too, passes a slot on before it counts the run.
     if failed or (node.state == DRAINING and requests_at(node) + node.chunks == 0):
         _close(world, n)
 
@@ -92,6 +105,9 @@ def _attend(world: World, n: int) -> None:
 @compiled
 def _finish(world: World, n: int, index: int) -> None:
     pool, node = world.pool[0], world.nodes[n]
+    if index == PROBE:
+        node.strikes = 0
+        return
     if index < pool.requests:
         pool.in_flight -= 1
         if pool.route == ON_CHAIN:
@@ -136,8 +152,9 @@ def _open(world: World) -> None:
     node.state, node.lease, node.opened = STARTING, pool.leases, pool.now
     node.lifetime = world.lifetimes[pool.leases % len(world.lifetimes)]
     node.changes_at = pool.now + (pool.start_seconds if node.lifetime >= 0 else pool.start_deadline)
-    node.first_expiry, node.load_at = NEVER, -NEVER
-    node.credit = node.claim_credit = node.passed_over = 0
+    node.first_expiry = node.next_probe = node.probe_queued = NEVER
+    node.load_at, node.mean_run = -NEVER, 0
+    node.credit = node.claim_credit = node.passed_over = node.strikes = 0
     world.due[n] = node.changes_at
     pool.top = max(pool.top, n + 1)
     pool.leases += 1
@@ -158,6 +175,7 @@ def _leave_fleet(world: World, n: int) -> None:
 def _close(world: World, n: int) -> None:
     pool, node = world.pool[0], world.nodes[n]
     _leave_fleet(world, n)
+    stop_probing(pool, node, world.slots[n])
     node.state, world.due[n] = UNUSED, NEVER
     pool.open -= 1
     pool.counts.releases += _counts(world)

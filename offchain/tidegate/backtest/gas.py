@@ -25,12 +25,11 @@ SETTLE_SECONDS = GatewayConfig().settle_seconds
 
 
 def gas_used(scenario: Scenario, world: World, reports: Array) -> int:
-    counts, term = world.pool[0]["counts"], scenario.pool.leasing.term_seconds
+    counts = world.pool[0]["counts"]
     within = np.searchsorted(scenario.workload.arrivals, [scenario.start, scenario.end])
     reports = reports[(reports >= scenario.start) & (reports < scenario.end)]
     fast = scenario.conditions.lane == "fast"
     jobs = scenario.workload.jobs["arrival"]
-    # The monitor renews all leases together, four times a term.
     rented_seconds = np.minimum(world.fleet, world.pool[0]["step_seconds"]).sum()
     transactions = {
         "submit": 0 if fast else within[1] - within[0],
@@ -40,8 +39,8 @@ def gas_used(scenario: Scenario, world: World, reports: Array) -> int:
         "job": ((jobs >= scenario.start) & (jobs < scenario.end)).sum(),
         "report": len(reports) if fast else 0,
         "settle": len(np.unique(reports // SETTLE_SECONDS)) if fast else 0,
-        "attest": rented_seconds / (term / 4) + counts["activations"],
-        "attest_lease": counts["node_seconds"] / (term / 4),
+        "attest": rented_seconds / scenario.probe_every + counts["activations"],
+        "attest_lease": counts["node_seconds"] / scenario.probe_every,
         "rebalance": counts["rebalances"],
         "open": counts["launches"],
         "release": counts["releases"],

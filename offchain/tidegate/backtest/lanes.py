@@ -5,11 +5,13 @@ import numpy as np
 from tidegate.backtest.node import admit, dispatch, requests_at, vacate
 from tidegate.backtest.state import (
     ACTIVE,
+    FAST_LANE,
     FULL,
     NEVER,
     NOBODY,
     ON_CHAIN,
     SHARED_QUEUE,
+    Array,
     Record,
     World,
     compiled,
@@ -105,25 +107,49 @@ def lapse_chunks(world: World, n: int, until: float) -> None:
 
 
 @compiled
-def return_requests(world: World, n: int) -> None:
-    """Put a failed node's requests back at the front of the lane."""
+def lapse_requests(world: World, n: int, until: float) -> None:
+    """Put the node's requests whose claims expire by `until` back at the front of the lane."""
     pool, node, work = world.pool[0], world.nodes[n], world.work
+    for queue in (node.timely, node.late):
+        for _ in range(queue.size):
+            index = pop(queue, work)
+            if not _lapses(pool, node, work, index, until):
+                push(queue, work, index)
     for s in range(pool.running.slots):
-        if world.slots[n, s].work != NOBODY:
-            push(node.late, work, vacate(pool, node, world.slots[n, s]))
-    while node.timely.size + node.late.size:
-        index = pop(node.timely if node.timely.size else node.late, work)
-        work[index].started = NEVER
+        slot = world.slots[n, s]
+        if 0 <= slot.work < pool.requests and _lapses(pool, node, work, slot.work, until):
+            vacate(pool, node, slot)
+
+
+@compiled
+def _lapses(pool: Record, node: Record, work: Array, index: int, until: float) -> bool:
+    request = work[index]
+    if request.queued + request.time_limit > until:
+        node.first_expiry = min(node.first_expiry, request.queued + request.time_limit)
+        return False
+    request.started = NEVER
+    request.setbacks += 1
+    if pool.route == ON_CHAIN and request.setbacks > pool.max_retries:
+        pool.in_flight -= 1
+    else:
         push_front(pool.waiting, work, index)
+    return True
 
 
 @compiled
 def _least_loaded(world: World, below: int) -> int:
+    """Of equals, the gateway takes the oldest lease, and anything else takes any."""
     pool, load, least = world.pool[0], world.load, FULL
     for n in range(pool.top):
         least = min(least, load[n])
     if least >= below:
         return NOBODY
+    if pool.route == FAST_LANE:
+        oldest = NOBODY
+        for n in range(pool.top):
+            if load[n] == least and (oldest == NOBODY or world.nodes[n].lease < world.nodes[oldest].lease):
+                oldest = n
+        return oldest
     n = _roll(pool, pool.top)
     while load[n] != least:
         n = n + 1 if n + 1 < pool.top else 0
@@ -149,6 +175,7 @@ def _claim(world: World, n: int) -> bool:
         dispatch(world, n)
         pool.counts.chunk_claims += counts
     else:
+        node.first_expiry = min(node.first_expiry, pool.now + world.work[pool.waiting.head].time_limit)
         admit(world, n, pop(pool.waiting, world.work))
         pool.counts.request_claims += counts
     count_exchange(pool, node, pool.now - pool.block_seconds / 2)

@@ -1,5 +1,6 @@
 """A comparison as a table, and tuned settings as a file."""
 
+import textwrap
 from collections.abc import Callable
 from pathlib import Path
 
@@ -11,9 +12,10 @@ from rich.text import Text
 
 from tidegate.backtest.comparison import TIDEGATE, Comparison
 from tidegate.backtest.results import Result
+from tidegate.backtest.scenario import SIMULATED_SETTINGS, Conditions
 from tidegate.backtest.workload import DAY, HOUR, MINUTE
 from tidegate.files import FileError
-from tidegate.settings import PoolSettings, Settings
+from tidegate.settings import Settings
 
 TITLES = {"hpa": "HPA", "kpa": "KPA"}
 
@@ -80,6 +82,11 @@ def describe(comparison: Comparison) -> RenderableType:
         if comparison.tuned_on
         else "Tidegate runs as it is set. Each rival has the least headroom that meets the target on this very trace."
     ]
+    notes.append(f"Tidegate's programs have {program_settings(conditions)}.")
+    if conditions.lane == "fast" and conditions.gateway_wait < conditions.wait_target:
+        notes.append("The gateway turns away requests that could still meet the target; see --gateway-wait.")
+    elif conditions.lane == "fast" and conditions.gateway_wait < conditions.patience:
+        notes.append(f"Rivals keep requests longer, at a cost; --patience {conditions.gateway_wait:g}s evens that out.")
     if missed := [title(n) for n, t in comparison.chosen.items() if t.result.worst_share > conditions.allowed_misses]:
         notes.append(f"Over the target: {', '.join(missed)}.")
     if len(scenario.workload.jobs) and not ours.batch_inputs:
@@ -92,12 +99,30 @@ def describe(comparison: Comparison) -> RenderableType:
     return Group(Text(heading), table, Text("\n".join(notes)))
 
 
-def write_settings(path: Path, base: Settings | None, pool: PoolSettings) -> None:
-    """`base`, or a new file, with `pool` in place of the pool for its model."""
+def program_settings(conditions: Conditions) -> str:
+    """What a result depends on that no pool's settings hold."""
+    target = f"{conditions.keeper_wait_target:g}" if conditions.keeper_wait_target else "unset"
+    return (
+        f"wait_seconds {conditions.gateway_wait:g} in gateways, wait_target {target} in keepers "
+        f"and probe_seconds {conditions.probe_timeout:g} in monitors"
+    )
+
+
+def write_settings(path: Path, base: Settings | None, comparison: Comparison) -> None:
+    """`base`, or a new file, with the comparison's pool in place of the pool for its model.
+
+    It spells out all that was simulated, since a live pool keeps its own value of what a file leaves out.
+    """
+    pool, conditions = comparison.settings, comparison.scenario.conditions
     content = base.model_dump(mode="json", exclude_unset=True) if base else {}
-    tuned = pool.model_dump(mode="json", exclude_unset=True) | pool.model_dump(include={"window", "scaling"})
+    tuned = pool.model_dump(mode="json", exclude_unset=True)
+    for section, values in pool.model_dump(mode="json", include=SIMULATED_SETTINGS).items():
+        tuned[section] = tuned.get(section, {}) | values
     content["pools"] = [tuned if old["model"] == pool.model else old for old in content.get("pools", [tuned])]
+    assumed = ", ".join(f"{name}={value}" for name, value in conditions.as_json().items() if value is not None)
+    remarks = [f"Tuned for {program_settings(conditions)}.", *textwrap.wrap(f"Simulated with {assumed}.", 110)]
+    text = "".join(f"# {line}\n" for line in remarks) + yaml.safe_dump(content, sort_keys=False, allow_unicode=True)
     try:
-        path.write_text(yaml.safe_dump(content, sort_keys=False, allow_unicode=True), encoding="utf-8")
+        path.write_text(text, encoding="utf-8")
     except OSError as error:
         raise FileError(f"can't write {path}: {error.strerror}") from None

@@ -1,7 +1,7 @@
 """The autoscalers that Tidegate is compared with. Each sizes a node for `slots / (1 + headroom)` requests."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -26,8 +26,13 @@ class Rival:
 
     headroom: float = 0.15
     tidegate_scheduler: bool = False
+    turns_away: bool = False
+    """Its queue drops a request when Tidegate's gateway would. With Tidegate's scheduler, it always does."""
 
     def run(self, scenario: Scenario, quickly: bool = False) -> Result:
+        if self.turns_away:
+            conditions = replace(scenario.conditions, patience=scenario.conditions.fast_lane_patience)
+            scenario = replace(scenario, conditions=conditions)
         jobs = scenario.jobs if self.tidegate_scheduler else scenario.jobs[:0]
         world = build_world(scenario, state.FAST_LANE if self.tidegate_scheduler else state.SHARED_QUEUE, jobs)
         self.control(scenario, world, scenario.end + scenario.conditions.patience)

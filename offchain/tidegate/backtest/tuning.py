@@ -50,7 +50,7 @@ def axes_for(policy: Policy, scenario: Scenario) -> Axes:
         return {}
     buckets = pool.window.bucket_count
     return {
-        "hold_multiple": (1, 2) if scenario.conditions.lane == "chain" else (),
+        "hold_multiple": (1, 2, 4, 8) if scenario.conditions.lane == "chain" else (),
         "min_nodes": [count for count in counts if count >= pool.scaling.min_nodes],
         "spare_nodes": counts,
         "rate_buckets": sorted({max(int(buckets * share), 1) for share in (0.15, 0.4, 0.75)}),
@@ -75,7 +75,7 @@ class Tuner:
             for value in values:
                 if value != self._value(best.policy, name):
                     start = best.policy if self.meets_target(best) else replace(best.policy, headroom=FIRST_HEADROOM)
-                    best = min(best, self.fit(replace(start, **{name: value})), key=self._rank)
+                    best = min(best, self.fit(replace(start, **{name: value})), key=self.rank)
         return best
 
     def fit(self, policy: Policy) -> Trial:
@@ -102,11 +102,11 @@ class Tuner:
             else:
                 stride = max(abs(excess) / _USUAL_SLOPE, RESOLUTION) * 2**run
                 size = min(max(size + math.copysign(stride, excess), lowest), highest)
-        best = min(tried, key=self._rank)
+        best = min(tried, key=self.rank)
         # A policy that counts its own queue overshoots when it runs close to full, so more room can cost it less.
         while getattr(policy, "metric", None) == "in_flight" and best.policy.headroom < MOST_HEADROOM - 0.2:
             roomier = self.run(replace(policy, headroom=round((1 + best.policy.headroom) * 1.06 - 1, 4)))
-            if self._rank(roomier) >= self._rank(best):
+            if self.rank(roomier) >= self.rank(best):
                 break
             best = roomier
         return best
@@ -116,7 +116,8 @@ class Tuner:
             self.trials[policy] = Trial(policy, policy.run(self.scenario, self.quickly))
         return self.trials[policy]
 
-    def _rank(self, trial: Trial) -> tuple[float, float]:
+    def rank(self, trial: Trial) -> tuple[float, float]:
+        """Lower is better: the misses if they are over the target, then the cost."""
         return 0 if self.meets_target(trial) else trial.result.worst_share, trial.result.dollars
 
     def _value(self, policy: Policy, name: str) -> object:

@@ -10,13 +10,19 @@ from tidegate.backtest.scenario import Scenario
 from tidegate.backtest.state import NEVER, NOBODY, Array, World
 from tidegate.errors import TidegateError
 from tidegate.scheduling import Limits, SlotScheduler
+from tidegate.settings import Serving
 
 FLEET_STEPS = 1000
+PROBE_SECONDS = 0.1
+"""How long a probe holds its slot, for a prompt of one line and one token of answer."""
+_SHORT_UNITS = 4096
+"""A request of no more units gets `claim_seconds` alone."""
 _LIFETIMES = 4096
 _MAX_RECALLS = inspect.signature(SlotScheduler).parameters["max_retries"].default
 
 
-def build_world(scenario: Scenario, route: int, jobs: Array, extra_start_seconds: float = 0) -> World:
+def build_world(scenario: Scenario, route: int, jobs: Array, monitored: bool = False) -> World:
+    """`monitored` nodes are leased on chain and probed, as Tidegate's are."""
     workload, pool, conditions = scenario.workload, scenario.pool, scenario.conditions
     first, last = np.searchsorted(workload.arrivals, [scenario.first_second, scenario.end])
     requests = last - first
@@ -29,6 +35,13 @@ def build_world(scenario: Scenario, route: int, jobs: Array, extra_start_seconds
     work["chunk"][requests:] = np.repeat(np.arange(len(chunks)), chunks["inputs"])
 
     on_chain = route == state.ON_CHAIN
+    units = workload.units[first:last]
+    work["time_limit"][:requests] = _time_limit(pool.serving, units * (units > _SHORT_UNITS)) if on_chain else NEVER
+    patience = {
+        state.SHARED_QUEUE: conditions.patience,
+        state.FAST_LANE: conditions.fast_lane_patience,
+        state.ON_CHAIN: pool.intake.request_lifetime,
+    }
     settings = _limits(scenario) | {
         "route": route,
         "max_nodes": pool.scaling.max_nodes,
@@ -37,11 +50,15 @@ def build_world(scenario: Scenario, route: int, jobs: Array, extra_start_seconds
         "max_recalls": _MAX_RECALLS,
         "max_waiting": pool.intake.max_waiting if on_chain else state.FULL,
         "has_batch": len(jobs) > 0,
-        "start_seconds": conditions.start_seconds + extra_start_seconds,
+        "start_seconds": conditions.start_seconds + (conditions.lease_overhead if monitored else 0),
         "start_deadline": pool.leasing.start_seconds,
         "block_seconds": conditions.block_seconds,
-        "wait_target": conditions.wait_target,
-        "patience": pool.intake.request_lifetime if on_chain else conditions.patience,
+        "wait_target": conditions.keeper_wait_target or 0,
+        "patience": patience[route],
+        "probe_every": scenario.probe_every if monitored else NEVER,
+        "probe_wait": min(conditions.probe_timeout, scenario.probe_every) / 2,
+        "probe_seconds": PROBE_SECONDS,
+        "max_strikes": pool.leasing.max_strikes,
         "requests": requests,
         "report_from": scenario.start,
         "report_until": scenario.end,
@@ -89,6 +106,9 @@ def _cut_into_chunks(scenario: Scenario, jobs: Array, first_input: int) -> Array
     chunks["arrival"], chunks["deadline"] = jobs["arrival"][job], jobs["deadline"][job]
     chunks["inputs"] = inputs = np.minimum(jobs["inputs"][job] - place * size, size)
     chunks["first"] = first_input + np.cumsum(inputs) - inputs
-    limit = serving.claim_seconds + inputs * jobs["units"][job] * serving.seconds_per_thousand_units / 1000
-    chunks["time_limit"] = np.minimum(limit, 86400)
+    chunks["time_limit"] = _time_limit(serving, inputs * jobs["units"][job])
     return chunks
+
+
+def _time_limit(serving: Serving, units: Array) -> Array:
+    return np.minimum(serving.claim_seconds + units * (serving.seconds_per_thousand_units / 1000), 86400)

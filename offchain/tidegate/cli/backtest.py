@@ -89,6 +89,9 @@ def _read_shifts(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) 
 @click.option("--wait-target", type=Seconds(0.01, 3600), default="30s", help="A longer wait is a miss.")
 @click.option("--misses", "allowed_misses", type=Percent(0, 100), default="1%", help="How many may miss, or be late.")
 @click.option("--patience", type=Seconds(0.01, 3600), default="5m", help="When a client gives up.")
+@click.option("--gateway-wait", type=Seconds(0, 3600), help="Gateways' wait_seconds.  [default: as set]")
+@click.option("--keeper-wait-target", type=Seconds(0.01, 3600), help="Keepers' wait_target.  [default: as set]")
+@click.option("--probe-timeout", type=Seconds(1, 3600), help="Monitors' probe_seconds.  [default: as set]")
 @click.option("--lane", type=click.Choice(["fast", "chain"]), default="fast", help="For interactive requests.")
 @click.option("--slots", type=click.IntRange(1, 1024), help="Per node.  [default: as set]")
 @click.option("--max-nodes", type=click.IntRange(1, 1024), help="[default: as set, or twice the peak]")
@@ -138,7 +141,7 @@ def backtest(**options: Any) -> None:
 def _backtest(options: dict[str, Any]) -> None:
     from rich.console import Console
 
-    from tidegate.backtest.report import describe, write_settings
+    from tidegate.backtest.report import describe, program_settings, write_settings
     from tidegate.files import read_file
     from tidegate.settings import Settings
 
@@ -158,6 +161,8 @@ def _backtest(options: dict[str, Any]) -> None:
     pools = [pool for pool in settings.pools if options["model"] in (None, pool.model)] if settings else []
     if settings and len(pools) != 1:
         raise TidegateError(f"name one of these with --model: {', '.join(pool.model for pool in settings.pools)}")
+    if settings and settings.solo:
+        options = _with_solo_programs(options)
     comparison = _compare(options, pools[0] if pools else None)
 
     if options["as_json"]:
@@ -167,12 +172,21 @@ def _backtest(options: dict[str, Any]) -> None:
     if plot_file:
         plot(comparison, plot_file)
     if options["tune"]:
-        write_settings(output, settings, comparison.settings)
-        conditions = comparison.scenario.conditions
-        needs = (
-            f"wait_target {conditions.wait_target:g} in keepers, and wait_seconds {conditions.patience:g} in gateways"
-        )
-        click.echo(f"Wrote {output}. It assumes {needs}.", err=True)
+        write_settings(output, settings, comparison)
+        click.echo(f"Wrote {output}. It assumes {program_settings(comparison.scenario.conditions)}.", err=True)
+
+
+def _with_solo_programs(options: dict[str, Any]) -> dict[str, Any]:
+    """A solo file also sets up the programs. The command line still wins."""
+    from tidegate.solo import read_solo
+
+    solo = read_solo(options["settings_file"])
+    from_file = {
+        "gateway_wait": solo.gateway.wait_seconds,
+        "keeper_wait_target": solo.keeper.wait_target,
+        "probe_timeout": solo.monitor.probe_seconds,
+    }
+    return options | {name: value for name, value in from_file.items() if options[name] is None}
 
 
 def _compare(options: dict[str, Any], pool: "PoolSettings | None") -> "Comparison":
@@ -180,7 +194,7 @@ def _compare(options: dict[str, Any], pool: "PoolSettings | None") -> "Compariso
 
     from rich.console import Console
 
-    from tidegate.backtest.candidate import default_pool, with_changes
+    from tidegate.backtest.candidate import default_pool, fit_window, with_changes
     from tidegate.backtest.comparison import compare
     from tidegate.backtest.scenario import Conditions, Scenario, default_warm_up
     from tidegate.backtest.traces import DEFAULT_SERVICE, Reading, read_trace
@@ -212,7 +226,7 @@ def _compare(options: dict[str, Any], pool: "PoolSettings | None") -> "Compariso
         workload = workload.with_daily_batch(options["batch"], options["batch_item"], options["batch_due"])
 
     fleet = {"node_slots": slots, "max_nodes": options["max_nodes"], "spare_nodes": options["spare_nodes"]}
-    pool = pool or default_pool(options["model"] or "stand-in", slots, workload, conditions)
+    pool = fit_window(pool or default_pool(options["model"] or "stand-in", slots, workload, conditions), conditions)
     pool = with_changes(pool, scaling={name: value for name, value in fleet.items() if value is not None})
     warm_up = default_warm_up(workload, conditions) if options["warm_up"] is None else options["warm_up"]
     scenario = Scenario(workload, pool, conditions, warm_up, workload.span, schedule or ())

@@ -23,3 +23,8 @@ def exactly(arrivals, span, seconds=20):
 
 def fleet_at(scenario, result, time):
     return round(result.fleet[int((time - scenario.start) / (scenario.end - scenario.start) * len(result.fleet))], 6)
+
+
+def outlasting_their_claims(scenario):
+    """The share of requests that no fleet could serve on chain."""
+    return (scenario.workload.seconds > scenario.pool.serving.claim_seconds).mean()

@@ -2,11 +2,13 @@ import json
 from pathlib import Path
 
 import pytest
+import yaml
 from click.testing import CliRunner
 
 from tests.harness import RevmChain, World
 from tidegate.cli import backtest as command
 from tidegate.files import read_file
+from tidegate.gateway.config import GatewayConfig
 from tidegate.settings import Settings
 
 POLICIES = ["tidegate", "fixed", "threshold", "hpa", "kpa", "clairvoyant"]
@@ -26,6 +28,7 @@ def test_the_table_puts_cost_first_and_the_picture_is_drawn(backtest):
     assert lines[6].lower().split() == POLICIES
     assert lines[8].split()[:2] == ["Total", "cost"]
     assert any("Batch late" in line for line in lines)
+    assert any("--patience 30s evens that out" in line for line in lines)
     assert Path("out.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -55,6 +58,11 @@ def test_tuned_settings_keep_the_shifts_that_they_were_tuned_with(backtest):
     assert dict(shift) == {"days": ["mon", "fri"], "start": "01:30", "length": 7200, "nodes": 6}
 
 
+def test_a_slow_chain_gets_the_buckets_that_a_deployment_would(backtest):
+    report = json.loads(backtest("[b]day.csv", "--json", "--scale", "0.1", "--block-time", "30s").stdout)
+    assert report["settings"]["window"]["bucket_seconds"] == 120
+
+
 def test_with_no_trace_the_week_is_labelled_synthetic(backtest):
     report = json.loads(backtest("--json", "--scale", "0.002", "--warm-up", "160h").stdout)
     assert "synthetic" in report["trace"]
@@ -81,6 +89,32 @@ def test_tuned_settings_deploy_apply_to_a_live_pool_and_give_the_reported_result
     again = json.loads(backtest("[b]day.csv", "--settings", "tuned.yaml", "--warm-up", warm_up, *chosen).stdout)
     assert again["policies"]["tidegate"]["dollars"] == report["policies"]["tidegate"]["dollars"]
     assert "tuned.yaml exists" in backtest("[b]day.csv", "--tune").output
+
+
+def test_a_tuned_file_carries_or_names_all_that_its_result_depends_on(backtest):
+    output = backtest("[b]day.csv", "--tune", "--json", "--gateway-wait", "2m", "--cold-start", "7m").stdout
+    report, text = json.JSONDecoder().raw_decode(output)[0], Path("tuned.yaml").read_text()
+    [pool] = yaml.safe_load(text)["pools"]
+    assert {section: pool[section] for section in ("window", "scaling", "serving", "intake", "leasing")} == report[
+        "settings"
+    ]
+    assert "# Tuned for wait_seconds 120 in gateways, wait_target unset in keepers and probe_seconds 60 in" in text
+    assert "start_seconds=420" in text
+
+
+def test_the_programs_settings_are_the_defaults_or_a_solo_files_or_the_options(backtest):
+    keeper = "{wait_target: 9, node: {preset: vllm}}"
+    solo = f"solo: {{offer: {{price: $1}}, keeper: {keeper}, gateway: {{wait_seconds: 2m}}}}"
+    Path("solo.yaml").write_text(f"pools: [{{model: mine}}]\n{solo}\n")
+
+    def waits(*options):
+        conditions = json.loads(backtest("[b]day.csv", "--json", "--scale", "0.1", *options).stdout)["conditions"]
+        return conditions["gateway_wait"], conditions["keeper_wait_target"]
+
+    assert waits() == (GatewayConfig().wait_seconds, None)
+    assert waits("--settings", "solo.yaml") == (120, 9)
+    assert waits("--settings", "solo.yaml", "--keeper-wait-target", "5s") == (120, 5)
+    assert "could still meet the target" in backtest("[b]day.csv", "--scale", "0.1", "--wait-target", "1m").stdout
 
 
 @pytest.mark.parametrize(

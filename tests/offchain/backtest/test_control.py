@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.harness import START_TIME, RevmChain, World
-from tests.offchain.backtest.support import by_the_hour, exactly, fleet_at, scenario_for
+from tests.offchain.backtest.support import by_the_hour, exactly, fleet_at, outlasting_their_claims, scenario_for
 from tidegate.backtest import control
 from tidegate.backtest.control import run_tidegate
 from tidegate.backtest.scaler import Scaler
@@ -52,7 +52,7 @@ def test_the_fast_lanes_demand_reaches_the_window_late_and_whole():
 
 @pytest.mark.parametrize("lane", ["fast", "chain"])
 def test_one_request_wakes_the_pool_and_it_returns_to_zero(lane):
-    scenario = scenario_for(exactly([HOUR], 3 * HOUR), conditions={"lane": lane, "patience": 900})
+    scenario = scenario_for(exactly([HOUR], 3 * HOUR), conditions={"lane": lane, "patience": 900, "gateway_wait": 900})
     result = run_tidegate(scenario)
     assert result.launches == 1
     assert 600 < result.wait["p50"] < 630
@@ -72,7 +72,7 @@ def test_the_backlog_of_a_slow_start_causes_no_overshoot():
     scenario = scenario_for(by_the_hour(0, 10, 10, 10), conditions={"lane": "chain", "start_seconds": 900})
     result = run_tidegate(scenario)
     assert result.fleet.max() <= 1.15 * result.fleet[750:].max()
-    assert result.unserved == 0
+    assert result.unserved == outlasting_their_claims(scenario)
 
 
 @pytest.mark.parametrize("nodes", [0.4, 1.8, 8])
