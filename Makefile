@@ -7,7 +7,7 @@ export PATH := $(VIRTUAL_ENV)/bin:$(PATH)
 export TIDEGATE_LLAMA_SERVER ?= llama-server
 export TIDEGATE_REAL_MODEL ?= $(CURDIR)/.build/model/smollm2.gguf
 
-.PHONY: setup demo test test-alerts test-browser test-docs test-install test-platforms test-real-model bench-scaling fuzz audit chaos chaos-short bench bench-load bench-commands lint format artifacts lock
+.PHONY: setup demo test test-alerts test-browser test-docs test-install test-platforms test-real-model bench-scaling bench-scaling-check fuzz audit chaos chaos-short bench bench-load bench-commands lint format artifacts lock
 
 setup: .venv/ready
 
@@ -46,6 +46,9 @@ $(TIDEGATE_REAL_MODEL): | setup
 # TRACES is the folder with the ServeGen archives; docs/backtest.md says how to make them.
 bench-scaling: setup
 	python benchmarks/scaling.py "$(or $(TRACES),$(error set TRACES to the folder that holds the traces))"
+
+bench-scaling-check: setup
+	python -m benchmarks.scaling_check
 
 fuzz: setup
 	python -m tests.properties.fuzz

@@ -31,6 +31,16 @@ async def events(stack, contract, name):
     return await stack.chain.events(contract, [contract.artifact.topic(name)], 0, last)
 
 
+async def lease_times(stack):
+    """By lease, when it opened, when it became active and when it ended."""
+
+    async def times(name):
+        found = await events(stack, stack.pool.allocator, name)
+        return {event["lease"]: (await stack.chain.block(event.block)).timestamp for event in found}
+
+    return [await times(name) for name in ("LeaseOpened", "LeaseActivated", "LeaseEnded")]
+
+
 async def move_clock(chain, seconds):
     await chain.request("evm_increaseTime", seconds)
     await chain.request("evm_mine")

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests.e2e.support import events, open_leases, tidegate, until
+from tests.e2e.support import lease_times, open_leases, tidegate, until
 from tidegate.backtest.control import run_tidegate
 from tidegate.backtest.events import read_demand, read_settings
 from tidegate.backtest.scenario import Conditions, Scenario
@@ -41,12 +41,7 @@ async def test_a_replay_of_a_pools_own_events_gives_what_the_pool_did(local):
         await stack.stop_programs()
         history = History(stack.chain, stack.deployment)
         await history.update()
-
-        async def times(name):
-            found = await events(stack, stack.pool.allocator, name)
-            return {event["lease"]: (await stack.chain.block(event.block)).timestamp for event in found}
-
-        opened, activated, ended = [await times(name) for name in ("LeaseOpened", "LeaseActivated", "LeaseEnded")]
+        opened, activated, ended = await lease_times(stack)
         settings, _ = await read_settings(stack.chain, stack.pool)
         workload = await read_demand(stack.chain, stack.deployment, stack.pool, 3600, Reading())
         options = ["--pool", "1h", "--cold-start", "2s", "--service", "1s", "--warm-up", "0", "--json"]
@@ -56,9 +51,10 @@ async def test_a_replay_of_a_pools_own_events_gives_what_the_pool_did(local):
     assert json.loads(output)["policies"]["tidegate"]["requests"] == len(workload.arrivals) == sum(WAVE)
     assert (settings.window, settings.scaling, settings.serving) == (pool.window, pool.scaling, pool.serving)
 
-    # How long a process takes to start depends on the machine, so the simulator is told. It adds 2.25 s of its own.
+    # How long a process takes to start depends on the machine, so the simulator is told.
     start = np.mean([activated[lease] - opened[lease] for lease in activated])
-    conditions = Conditions("chain", start_seconds=max(start - 2.25, 0), block_seconds=1, decide_seconds=1)
+    conditions = Conditions("chain", block_seconds=1, decide_seconds=1)
+    conditions = replace(conditions, start_seconds=max(start - conditions.lease_overhead, 0))
     # Each request was sent during the second before its block.
     arrivals, seconds = workload.arrivals + 0.5, np.full(sum(WAVE), SERVICE, "f4")
     workload = replace(workload, arrivals=arrivals, seconds=seconds, span=300)
