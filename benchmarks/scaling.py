@@ -33,6 +33,9 @@ REFERENCE = {
     "m-small client 31": ("servegen_m-small.tar.gz", 31),
 }
 RIVALS = ("hpa", "kpa", "kpa_by_rate", "hpa_default_windows")
+RIVALS_THAT_TURN_AWAY = ("hpa_turning_away", "kpa_turning_away")
+PATIENT = {"gateway_wait": Conditions.patience, "keeper_wait_target": Conditions.wait_target}
+"""Settings under which Tidegate keeps a request for as long as the rivals do."""
 TARGETS = {
     "idle_vs_best_rival": 0.5,
     "hours_vs_best_rival": 0.9,
@@ -41,6 +44,8 @@ TARGETS = {
     "backtest_seconds": 30,
 }
 FIGURES = ("dollars", "node_hours", "idle_node_hours", "misses", "unserved", "late_wait", "late_batch", "launches")
+HELD_OUT_FIGURES = ("node_hours", "idle_node_hours", "misses", "late_batch")
+Entry = dict[str, Any]
 
 
 def reference_workload(traces: Path, case: str, peak_nodes: float = PEAK_NODES) -> Workload:
@@ -86,41 +91,67 @@ class Contest:
         self.entries: dict[str, dict[str, Any]] = {}
 
     def enter(self, name: str, policy: Policy, axes: Axes | None = None) -> None:
-        """The main figures have the headroom fitted again on the second half, so that all miss equally often."""
+        """`held_out` has the tuned settings as they are. The main figures have the capacity fitted again on the second
+        half, so that all miss equally often: the headroom, and the minimum if that was tuned."""
         tuning, reporting = Tuner(self._first, quickly=True), Tuner(self._second)
-        self.tuned[name] = tuned = tuning.tune(policy, axes).policy
-        held_out, fitted = reporting.run(tuned).result, reporting.fit(tuned)
+        axes = axes_for(policy, self._first) if axes is None else axes
+        tuned = tuning.tune(policy, axes)
+        self.tuned[name] = tuned.policy
+        held_out = reporting.run(tuned.policy).result.as_json()
+        fitted = reporting.tune(tuned.policy, {"min_nodes": axes.get("min_nodes", ())})
         self.entries[name] = figures(fitted) | {
             "meets_target": reporting.meets_target(fitted),
-            "held_out": {key: held_out.as_json()[key] for key in ("node_hours", "misses", "late_batch")},
+            "held_out": {key: held_out[key] for key in HELD_OUT_FIGURES},
+            "first_half_rank": [round(value, 5) for value in tuning.rank(tuned)],
             "tuning_runs": len(tuning.trials),
         }
         print(f"  {name}: {fitted.result.node_hours:,.0f} node-hours", file=sys.stderr)
 
 
 def interactive_contest(workload: Workload) -> Contest:
-    contest = Contest(scenario_for(workload))
+    scenario = scenario_for(workload)
+    contest = Contest(scenario)
     contest.enter("tidegate", Tidegate())
     contest.enter("tidegate_untuned", Tidegate(), {})
     contest.enter("hpa", Hpa())
     contest.enter("kpa", Kpa())
     # With no scale-down delay the rate is KPA's worse metric, so a search from its defaults never returns to it.
     by_rate = Kpa(metric="rate", hold=600)
-    contest.enter("kpa_by_rate", by_rate, {**axes_for(by_rate, scenario_for(workload)), "metric": ()})
+    contest.enter("kpa_by_rate", by_rate, {**axes_for(by_rate, scenario), "metric": ()})
     contest.enter("hpa_default_windows", Hpa(), {})
+    contest.enter("hpa_turning_away", replace(contest.tuned["hpa"], turns_away=True))
+    contest.enter("kpa_turning_away", replace(contest.tuned["kpa_by_rate"], turns_away=True))
     return contest
 
 
-def ratio(ours: dict[str, Any], entries: dict[str, Any], figure: str) -> float | None:
+def ratio(ours: Entry, entries: dict[str, Entry], figure: str, rivals: tuple[str, ...] = RIVALS) -> float | None:
     """Over the best rival that meets the target. None if there is none, or if `ours` does not meet it."""
-    rivals = [entries[name][figure] for name in RIVALS if entries[name]["meets_target"]]
-    return round(ours[figure] / min(rivals), 3) if rivals and ours["meets_target"] else None
+    theirs = [entries[name][figure] for name in rivals if entries[name]["meets_target"]]
+    return round(ours[figure] / min(theirs), 3) if theirs and ours["meets_target"] else None
 
 
-def hour_ratios(entries: dict[str, Any]) -> dict[str, float | None]:
+def chosen_rival(entries: dict[str, Entry]) -> str:
+    """The best on the first half, which is all that its operator would know."""
+    return min(RIVALS, key=lambda name: entries[name]["first_half_rank"])
+
+
+def held_out_ratio(ours: Entry, entries: dict[str, Entry], figure: str) -> float:
+    """Whatever either side's misses."""
+    return round(float(ours["held_out"][figure] / entries[chosen_rival(entries)]["held_out"][figure]), 3)
+
+
+def against_rivals(entries: dict[str, Entry], **more: tuple[Entry, str]) -> dict[str, Any]:
+    """`more` names further entries of Tidegate's, each with the figure to compare."""
+    ours = {"hours": (entries["tidegate"], "node_hours"), "untuned_hours": (entries["tidegate_untuned"], "node_hours")}
+    compared = (ours | more).items()
     return {
-        "hours": ratio(entries["tidegate"], entries, "node_hours"),
-        "untuned_hours": ratio(entries["tidegate_untuned"], entries, "node_hours"),
+        "vs_best_rival": {key: ratio(entry, entries, figure) for key, (entry, figure) in compared},
+        "held_out": {key: held_out_ratio(entry, entries, figure) for key, (entry, figure) in compared},
+        "held_out_rival": chosen_rival(entries),
+        "vs_rival_that_turns_away": {
+            key: ratio(entry, entries, figure, RIVALS_THAT_TURN_AWAY) for key, (entry, figure) in compared
+        },
+        "interactive": entries,
     }
 
 
@@ -128,26 +159,31 @@ def reference_case(workload: Workload) -> dict[str, Any]:
     alone = interactive_contest(workload)
     alone.enter("fixed", FixedFleet())
     alone.enter("clairvoyant", Clairvoyant(tidegate_scheduler=True), {})
-    with_batch = Contest(scenario_for(workload.with_daily_batch(**BATCH)))
+    both = workload.with_daily_batch(**BATCH)
+    with_batch = Contest(scenario_for(both))
     with_batch.enter("tidegate", alone.tuned["tidegate"], {"chunk_size": (8, 64)})
     for name in ("hpa", "kpa"):
         for contest in (alone, with_batch):
             contest.enter(f"{name}_tidegate_scheduler", replace(alone.tuned[name], tidegate_scheduler=True), {})
     on_chain = Contest(scenario_for(workload, lane="chain", decide_seconds=15))
-    on_chain.enter("tidegate", replace(alone.tuned["tidegate"], hold_multiple=1), {"hold_multiple": (1, 2)})
+    on_chain.enter("tidegate_untuned", Tidegate(), {})
+    on_chain.enter("tidegate", replace(alone.tuned["tidegate"], hold_multiple=8), {"hold_multiple": (2, 4)})
+    patient, patient_with_batch = (Contest(scenario_for(load, **PATIENT)) for load in (workload, both))
+    patient.enter("tidegate", alone.tuned["tidegate"], {})
+    patient_with_batch.enter("tidegate", with_batch.tuned["tidegate"], {})
 
     # A rival's separate batch pool is never idle, so its idle hours are those that it has without batch work.
-    ratios = hour_ratios(alone.entries) | {
-        "idle": ratio(with_batch.entries["tidegate"], alone.entries, "idle_node_hours"),
-        "on_chain_hours": ratio(on_chain.entries["tidegate"], alone.entries, "node_hours"),
-    }
-    return {
-        "requests": len(workload.arrivals),
-        "vs_best_rival": ratios,
-        "interactive": alone.entries,
-        "with_batch": with_batch.entries,
-        "on_chain": on_chain.entries,
-    }
+    ratios = against_rivals(
+        alone.entries,
+        idle=(with_batch.entries["tidegate"], "idle_node_hours"),
+        on_chain_hours=(on_chain.entries["tidegate"], "node_hours"),
+        untuned_on_chain_hours=(on_chain.entries["tidegate_untuned"], "node_hours"),
+        patient_hours=(patient.entries["tidegate"], "node_hours"),
+        patient_idle=(patient_with_batch.entries["tidegate"], "idle_node_hours"),
+    )
+    contests = {"with_batch": with_batch, "on_chain": on_chain, "patient": patient}
+    contests["patient_with_batch"] = patient_with_batch
+    return {"requests": len(workload.arrivals)} | ratios | {name: c.entries for name, c in contests.items()}
 
 
 def small_team() -> dict[str, Any]:
@@ -155,13 +191,14 @@ def small_team() -> dict[str, Any]:
     random = np.random.default_rng(1)
     starts = np.repeat(np.arange(30) * DAY, 8) + random.uniform(9 * HOUR, 18 * HOUR, 30 * 8)
     arrivals = np.sort(np.repeat(starts, 25) + random.uniform(0, 5 * MINUTE, 30 * 200))
-    # Clients here wait out a cold start, so that its cost shows as waiting.
-    scenario = scenario_for(from_arrivals("small team", 30 * DAY, arrivals, SERVICE, random), patience=15 * MINUTE)
+    scenario = scenario_for(from_arrivals("small team", 30 * DAY, arrivals, SERVICE, random))
     scenario = replace(scenario, pool=with_changes(scenario.pool, scaling={"max_nodes": 3}), start=0)
     runs = {f"{spares} spares": Tidegate(spare_nodes=spares).run(scenario) for spares in (0, 1, 2)}
+    waiting = Conditions(patience=15 * MINUTE, gateway_wait=15 * MINUTE)
+    runs["0 spares, waiting out a cold start"] = Tidegate().run(replace(scenario, conditions=waiting))
     runs["min_nodes 1"] = Tidegate(min_nodes=1).run(scenario)
     runs["a daily shift"] = Tidegate().run(replace(scenario, schedule=[(127, 9 * 60, 9 * 60 + 5, 1)]))
-    keys = ("dollars", "gas_dollars", "node_hours", "misses", "wait")
+    keys = ("dollars", "gas_dollars", "node_hours", "misses", "unserved", "wait")
     return {name: {key: result.as_json()[key] for key in keys} for name, result in runs.items()}
 
 
@@ -186,24 +223,37 @@ def run(traces: Path) -> dict[str, Any]:
         cases[name] = reference_case(reference_workload(traces, name))
     for name, workload in synthetic_workloads().items():
         print(name, file=sys.stderr)
-        entries = interactive_contest(workload).entries
-        others[name] = {"vs_best_rival": hour_ratios(entries), "interactive": entries}
+        others[name] = against_rivals(interactive_contest(workload).entries)
 
-    def over_cases(summarise: Any, key: str) -> float | None:
-        values = [case["vs_best_rival"][key] for case in cases.values()]
-        return None if None in values else round(summarise(values), 3)
+    def summary(comparison: str, prefix: str = "") -> dict[str, float | None]:
+        def over_cases(summarise: Any, key: str) -> float | None:
+            values = [case[comparison][prefix + key] for case in cases.values()]
+            return None if None in values else round(summarise(values), 3)
 
-    headline = {
-        "idle_vs_best_rival": over_cases(median, "idle"),
-        "hours_vs_best_rival": over_cases(median, "hours"),
-        "worst_hours_vs_best_rival": over_cases(max, "hours"),
-        "untuned_hours_vs_best_rival": over_cases(median, "untuned_hours"),
-        "on_chain_hours_vs_best_rival": over_cases(median, "on_chain_hours"),
-        "backtest_seconds": max(timing["fast_lane_cpu_seconds"], timing["chain_lane_cpu_seconds"]),
+        found = {f"{key}_vs_best_rival": over_cases(median, key) for key in ("idle", "hours")}
+        found["worst_hours_vs_best_rival"] = over_cases(max, "hours")
+        more = () if prefix else ("untuned_hours", "on_chain_hours", "untuned_on_chain_hours")
+        return found | {f"{key}_vs_best_rival": over_cases(median, key) for key in more}
+
+    seconds = max(timing["fast_lane_cpu_seconds"], timing["chain_lane_cpu_seconds"])
+    # A ratio is worth nothing beside the targets unless it was reached within the allowed misses.
+    held_out = [case[part]["tidegate"]["held_out"] for case in cases.values() for part in ("interactive", "with_batch")]
+    over = sum(max(run["misses"], run["late_batch"]) > Conditions.allowed_misses for run in held_out)
+    return judged(summary("vs_best_rival") | {"backtest_seconds": seconds}) | {
+        "held_out": judged(summary("held_out")) | {"tuned_runs": len(held_out), "runs_over_allowed_misses": over},
+        "both_keep_requests": judged(summary("vs_best_rival", "patient_")),
+        "both_turn_away": judged(summary("vs_rival_that_turns_away")),
+        "conditions": Conditions().as_json(),
+        "speed": timing,
+        "cases": cases,
+        "synthetic_cases": others,
+        "small_team": small_team(),
     }
-    missed = [key for key, most in TARGETS.items() if (value := headline[key]) is None or value > most]
-    details = {"speed": timing, "cases": cases, "synthetic_cases": others, "small_team": small_team()}
-    return headline | {"targets_missed": missed} | details
+
+
+def judged(values: dict[str, float | None]) -> dict[str, Any]:
+    missed = [key for key, value in values.items() if key in TARGETS and (value is None or value > TARGETS[key])]
+    return {**values, "targets_missed": missed}
 
 
 def main() -> None:
@@ -216,7 +266,8 @@ def main() -> None:
     except TidegateError as error:
         sys.exit(f"{error}; docs/backtest.md says where the traces are published")
     options.output.write_text(json.dumps(results, indent=1) + "\n", encoding="utf-8")
-    print(json.dumps({key: value for key, value in results.items() if not isinstance(value, dict)}, indent=1))
+    details = ("conditions", "speed", "cases", "synthetic_cases", "small_team")
+    print(json.dumps({key: value for key, value in results.items() if key not in details}, indent=1))
 
 
 if __name__ == "__main__":
