@@ -84,6 +84,7 @@ def test_a_lease_drains_when_its_reserved_seconds_would_outgrow_their_field():
     assert (world.state(lease), world.lease(lease).reserved_seconds) == (State.ACTIVE, most)
     world.skip(1)
     world.send(attest, world.monitor).one("LeaseDraining")
+    assert (world.state(lease), world.lease(lease).reserved_seconds) == (State.DRAINING, most)
 
 
 def test_a_request_through_ten_retries(world):

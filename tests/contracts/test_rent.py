@@ -278,7 +278,7 @@ class TestRunningDry:
         world.deliver(lease, world.claim(lease))
         world.skip(11)
         world.attest([lease]).check("FeesCollected", amount=4 * FEE // 2)
-        assert (world.state(lease), purse(world).fees) == (State.ACTIVE, 0)
+        assert (world.state(lease), world.lease(lease).used_fees, purse(world).fees) == (State.ACTIVE, True, 0)
 
 
 class TestCollectingFees:

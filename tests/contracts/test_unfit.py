@@ -84,6 +84,7 @@ class TestRaisingReservedSlots:
         keep_alive(world, 10 * MINUTE + 1)
         receipt = world.rebalance()
         assert receipt.value == sum(event.name.startswith("Lease") for event in receipt.events)
+        assert world.rebalance().value == 0
         return [event["lease"] for event in receipt.named("LeaseDraining")]
 
     def test_small_leases_deliver_what_they_hold_and_serve_requests(self, world):
@@ -96,12 +97,29 @@ class TestRaisingReservedSlots:
         assert world.claim(1) == [request]
 
     def test_they_are_replaced_one_a_term_and_paid_in_full(self, world):
-        world.offer(world.stranger, slots=3, capacity=2, price=PRICE)
+        world.offer(world.stranger, slots=3, capacity=3, price=PRICE)
         assert [self.drained_in_a_term(world) for _ in range(3)] == [[2], [1], []]
         assert [world.state(lease) for lease in (1, 2, 3)] == [State.RELEASED, State.RELEASED, State.ACTIVE]
         assert owed(world, world.allocator) >= 2 * HOUR // 2 * SECOND
         world.submit_job(1000)
         assert all(world.claim(lease) for lease in world.open_leases())
+
+    def test_one_that_has_expired_is_ended_and_the_next_is_drained(self, world):
+        world.offer(slots=3, price=PRICE)
+        world.skip(10 * MINUTE)
+        world.attest([1, 3])
+        world.skip(1)
+        world.rebalance().check("LeaseEnded", lease=2).check("LeaseDraining", lease=1)
+
+    def test_none_is_drained_until_every_overdue_lease_has_ended(self, world):
+        world.offer(slots=3, price="$0.1", capacity=18)
+        world.configure("scaling", max_nodes=100, min_nodes=7 + 17 * 3)
+        world.attest(world.settle_fleet())
+        world.offer(slots=3, capacity=18)
+        world.skip(10 * MINUTE)
+        world.attest([1, 2, 3])
+        world.skip(1)
+        assert [len(world.rebalance().named("LeaseDraining")) for _ in range(2)] == [0, 1]
 
     @pytest.mark.parametrize("obstacle", ["no offer", "no money", "pause"])
     def test_they_stay_while_nothing_could_take_their_place(self, world, obstacle):
