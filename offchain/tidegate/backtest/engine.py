@@ -123,13 +123,13 @@ def _finish(world: World, n: int, index: int) -> None:
 
 @compiled
 def _resize(world: World, target: int) -> None:
-    """As `NodeAllocator` does it when all offers are alike: starting nodes go first, then the newest."""
+    """The newest go first. A rival cancels its starts, where `NodeAllocator` lets them come up."""
     pool, nodes = world.pool[0], world.nodes
     before = pool.live
     while pool.live < target and pool.open < pool.max_nodes:
         _open(world)
-    while pool.live > target:
-        kind = STARTING if pool.live > pool.ready else ACTIVE
+    while (pool.live if pool.cancels_starts else pool.ready) > target:
+        kind = STARTING if pool.cancels_starts and pool.live > pool.ready else ACTIVE
         newest = NOBODY
         for n in range(pool.top):
             if nodes[n].state == kind and (newest == NOBODY or nodes[n].lease > nodes[newest].lease):

@@ -92,7 +92,7 @@ POOL = _record(
     route="i8", running=LIMITS, lending=LIMITS, holding=LIMITS, max_nodes="i8", max_changes="i8", max_retries="i8",
     max_recalls="i8", max_waiting="i8", has_batch="?", start_seconds="f8", start_deadline="f8", block_seconds="f8",
     wait_target="f8", patience="f8", probe_every="f8", probe_wait="f8", probe_seconds="f8", max_strikes="i8",
-    requests="i8", report_from="f8", report_until="f8", step_seconds="f8",
+    requests="i8", report_from="f8", report_until="f8", step_seconds="f8", cancels_starts="?",
     # What changes.
     now="f8", next_request="i8", next_chunk="i8", next_block="f8", top="i8", soonest="i8", leases="i8", live="i8",
     ready="i8", open="i8", in_flight="i8", flight_seconds="f8", retry_chunks="i8", batch_changes="i8", dice="u8",

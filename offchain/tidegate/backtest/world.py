@@ -51,6 +51,7 @@ def build_world(scenario: Scenario, route: int, jobs: Array, monitored: bool = F
         "max_waiting": pool.intake.max_waiting if on_chain else state.FULL,
         "has_batch": len(jobs) > 0,
         "start_seconds": conditions.start_seconds + (conditions.lease_overhead if monitored else 0),
+        "cancels_starts": not monitored,
         "start_deadline": pool.leasing.start_seconds,
         "block_seconds": conditions.block_seconds,
         "wait_target": conditions.keeper_wait_target or 0,

@@ -203,6 +203,14 @@ def test_a_request_that_outlasts_its_claim_is_retried_and_then_abandoned():
     assert (attempts(4096), attempts(4097)) == ((3, NEVER), (0, 702))
 
 
+@pytest.mark.parametrize(("monitored", "fleets"), [(False, [1, 1]), (True, [3, 1])])
+def test_only_a_rival_cancels_a_start_that_is_no_longer_needed(monitored, fleets):
+    scenario = scenario_for(exactly([10], HOUR))
+    world = build_world(scenario, state.FAST_LANE, scenario.jobs, monitored)
+    step(world, 3, 100.0)
+    assert [step(world, 1, until)[0] for until in (700.0, 800.0)] == fleets
+
+
 def test_a_draining_node_finishes_its_work_is_billed_and_takes_no_more():
     scenario = scenario_for(exactly([700, 900], HOUR, seconds=1100))
     world = build_world(scenario, state.FAST_LANE, scenario.jobs)
