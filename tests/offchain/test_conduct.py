@@ -26,6 +26,19 @@ def test_a_lease_is_at_fault_only_if_it_idles_while_live_work_waits():
     assert conduct.fault(1, now=1001, patience=60) is None
 
 
+def test_a_lease_too_small_for_batch_work_answers_only_for_requests():
+    conduct, book = Conduct("monitor"), TicketBook()
+    job = {"job": 1, "payer": "client", "input_root": b"", "units": 1, "deadline": 1000, "chunk_size": 8, "inputs": 9}
+    book.apply(Event("JobSubmitted", "", job))
+    conduct.watch(book, [1], now=0)
+    assert "claims nothing" in conduct.fault(1, now=100, patience=60)
+    assert conduct.fault(1, now=100, patience=60, may_run_batch=False) is None
+
+    book.apply(submitted(1))
+    conduct.watch(book, [1], now=100)
+    assert "claims nothing" in conduct.fault(1, now=200, patience=60, may_run_batch=False)
+
+
 def test_a_spare_lease_is_not_at_fault_while_others_keep_up():
     conduct = Conduct("monitor")
     for now in range(200):

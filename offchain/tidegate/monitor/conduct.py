@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from tidegate.chain.abi import Event
 from tidegate.chain.enums import Outcome
-from tidegate.chain.tickets import TicketBook
+from tidegate.chain.tickets import TicketBook, chunk_id, job_of
 
 SUSPICIOUS_REFUSALS = 8
 
@@ -38,16 +38,17 @@ class Conduct:
     def watch(self, book: TicketBook, able_to_claim: Collection[int], now: float) -> None:
         """Note since when each lease has held nothing, and since when each piece of work has waited."""
         waiting = [ticket.id for ticket in book.unheld.values() if ticket.deadline > now]
-        waiting += [-n for n, job in book.jobs.items() if job.unclaimed and job.template.deadline > now]
+        waiting += [chunk_id(n, 0) for n, job in book.jobs.items() if job.unclaimed and job.template.deadline > now]
         self._waiting_since = {work: self._waiting_since.get(work, now) for work in waiting}
         idle = [lease for lease in able_to_claim if not book.held_by(lease)]
         self._idle_since = {lease: self._idle_since.get(lease, now) for lease in idle}
 
-    def fault(self, lease: int, now: float, patience: float) -> str | None:
+    def fault(self, lease: int, now: float, patience: float, may_run_batch: bool = True) -> str | None:
         if lease in self._refused_canary:
             return "it refused a good request"
         # A lease may rightly get nothing while others take each request within a block or two.
-        oldest = min(self._waiting_since.values(), default=now)
+        waits = (since for work, since in self._waiting_since.items() if may_run_batch or not job_of(work))
+        oldest = min(waits, default=now)
         if now - max(oldest, self._idle_since.get(lease, now)) > patience:
             return "it claims nothing while work waits"
         return None

@@ -78,10 +78,11 @@ class PoolMonitor:
             task.cancel()
 
     async def _examine(self, lease_id: int, lease: Any, seconds: float) -> Verdict:
+        may_run_batch = lease.slots > (await self.view.serving()).reserved_slots
         offer, started = await self.view.offer(lease.offer), time.monotonic()
         try:
             self._latencies[lease.offer].append(await probe(self.keepers, self.view.pool, offer, lease_id, seconds))
-            fault = self._conduct.fault(lease_id, self.view.now(), self.idle_seconds)
+            fault = self._conduct.fault(lease_id, self.view.now(), self.idle_seconds, may_run_batch)
         except NoAnswer as error:
             return Verdict(f"its probe got {error}", silent_since=started)
         except ProbeFailed as error:
