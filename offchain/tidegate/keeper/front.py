@@ -39,13 +39,15 @@ class Front:
     async def _forward(self, request: web.Request) -> web.StreamResponse:
         caller = authenticate(request, self._audiences)
         await self._require_role(caller)
-        node = self._fleet.nodes.get(int(request.match_info["lease"]))
+        lease = int(request.match_info["lease"])
+        node = self._fleet.nodes.get(lease)
         if node is None:
             raise ApiError(503, "no node runs for this lease")
         handoff = Handoff.read(request.headers)
-        if self.draining and handoff.client:  # A monitor's probe is still answered.
+        if self.draining and not handoff.is_probe:
             raise ApiError(503, "the keeper is stopping")
-        relay = self._open[caller, handoff.number] = _Relay(request, node, handoff, await request.read())
+        fair_share = await self._left_by_probe(lease, node) if handoff.is_probe else None
+        relay = self._open[caller, handoff.number] = _Relay(request, node, handoff, await request.read(), fair_share)
         try:
             return await relay.run(caller)
         finally:
@@ -57,6 +59,15 @@ class Front:
             raise ApiError(404, "the node is not running that request")
         relay.wait_ends = 0  # If it loses its slot, it waits for no other.
         return web.json_response({})
+
+    async def _left_by_probe(self, lease_id: int, node: RunningNode) -> int:
+        """A probe cuts no request short, unless one more strike would fail a lease that is merely busy."""
+        view = self._fleet.view
+        if (lease := view.leases.get(lease_id)) and lease.strikes:
+            leasing, _ = await view.recent(view.pool.allocator.get_settings())
+            if lease.strikes + 1 >= leasing.max_strikes:
+                return 0
+        return node.scheduler.limits.slots
 
     async def _require_role(self, caller: str) -> None:
         if time.monotonic() < self._trusted_until.get(caller, 0):
@@ -79,6 +90,7 @@ class _Relay:
     node: RunningNode
     handoff: Handoff
     body: bytes
+    fair_share: int | None
     started: bool = False
     wait_ends: float = 0
     stream: web.StreamResponse | None = None
@@ -108,10 +120,10 @@ class _Relay:
         lane, repeatable = self.handoff.lane, not self.handoff.stream
         try:
             return await self.node.scheduler.run(
-                lane, lambda: self._attempt(limit), client=client, repeatable=repeatable
+                lane, lambda: self._attempt(limit), client=client, repeatable=repeatable, fair_share=self.fair_share
             )
         except Displaced:
-            message = "this key held more than half of the node's slots, and another needed one"
+            message = "the node was full, and this slot was needed for another key or for a health check"
             if self.stream is None:
                 raise ApiError(429, message) from None
             await self.stream.write(b"\n\n" + interruption(self.request.match_info["path"], message))

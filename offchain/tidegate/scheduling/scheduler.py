@@ -91,13 +91,15 @@ class SlotScheduler:
         client: str = "",
         task_id: object = None,
         repeatable: bool = True,
+        fair_share: int | None = None,
     ) -> T:
         """Wait for a slot, await `work()` in it, and return its result or raise its error.
 
         `work` is called again if it is cancelled for an interactive request. With `repeatable=False`,
         batch work is never cancelled, and interactive work that is raises Displaced. Raises QueueFull,
         at once or while waiting, if the lane has no room for this `client`. Cancelling the caller gives
-        up the place or the slot.
+        up the place or the slot. `fair_share` is how many slots this request leaves to any other client
+        under `share_after`, if not half of them.
         """
         if lane is not INTERACTIVE:
             lane = Lane(lane)
@@ -113,7 +115,7 @@ class SlotScheduler:
                     self._count_running(lane, +1, arrived)
                     cancellable = False
                 else:
-                    cancellable = await self._wait_for_slot(lane, client, arrived, repeatable, retries)
+                    cancellable = await self._wait_for_slot(lane, client, arrived, repeatable, retries, fair_share)
                 started = clock()
                 recallable = cancellable or (lane is INTERACTIVE and self._share_after)
                 try:
@@ -142,7 +144,9 @@ class SlotScheduler:
                 line = "task %r lane=%s %s wait=%.3fs duration=%.3fs retries=%d"
                 log.debug(line, task_id, lane.name.lower(), outcome, wait, duration, retries)
 
-    async def _wait_for_slot(self, lane: Lane, client: str, arrived: float, repeatable: bool, retries: int) -> bool:
+    async def _wait_for_slot(
+        self, lane: Lane, client: str, arrived: float, repeatable: bool, retries: int, fair_share: int | None
+    ) -> bool:
         """Return, holding a slot, whether the attempt may be cancelled."""
         loop = asyncio.get_running_loop()
         cancellable = self._borrow and lane is BATCH and repeatable and retries < self._max_retries
@@ -150,7 +154,7 @@ class SlotScheduler:
         self._queues[lane].add(ticket)
         self._dispatch()
         if lane is INTERACTIVE:
-            self._seek_share_later(ticket)
+            self._seek_share_later(ticket, (self._limits.slots + 1) // 2 if fair_share is None else fair_share)
         try:
             await ticket.granted
         except asyncio.CancelledError:
@@ -167,15 +171,17 @@ class SlotScheduler:
                 self._shares.stop_waiting(ticket)
         return ticket.cancellable
 
-    def _seek_share_later(self, ticket: Ticket) -> None:
+    def _seek_share_later(self, ticket: Ticket, fair_share: int) -> None:
         if self._share_after:
-            ticket.alarm = asyncio.get_running_loop().call_later(self._share_after, self._seek_share, ticket)
+            ticket.alarm = asyncio.get_running_loop().call_later(
+                self._share_after, self._seek_share, ticket, fair_share
+            )
 
-    def _seek_share(self, ticket: Ticket) -> None:
+    def _seek_share(self, ticket: Ticket, fair_share: int) -> None:
         # Batch work gives way before any interactive request does.
         if not (ticket.granted.done() or self._limits.fifo or self._loans or self._loans.returning):
-            self._shares.make_room_for(ticket, self._limits.slots, asyncio.get_running_loop().time())
-        self._seek_share_later(ticket)
+            self._shares.make_room_for(ticket, fair_share, asyncio.get_running_loop().time())
+        self._seek_share_later(ticket, fair_share)
 
     async def _attempt_recallably(self, lane: Lane, work: Callable[[], Awaitable[T]], client: str) -> T:
         task = asyncio.current_task()

@@ -23,13 +23,13 @@ class Shares:
     def close(self, scope: asyncio.Timeout) -> None:
         self._clients.pop(scope, None)
 
-    def make_room_for(self, ticket: Ticket, slots: int, now: float) -> None:
-        """If its client has no slot and another has more than half of them, cancel that one's youngest attempt."""
+    def make_room_for(self, ticket: Ticket, fair_share: int, now: float) -> None:
+        """If its client has no slot and another has more than `fair_share`, cancel that one's youngest attempt."""
         held = Counter(self._clients.values())
         if ticket.client in held or ticket.client in self._owed:
             return
         for scope, client in reversed(self._clients.items()):
-            if held[client] > (slots + 1) // 2:
+            if held[client] > fair_share:
                 self._owed[ticket.client] = ticket
                 self.close(scope)
                 scope.reschedule(now)

@@ -31,6 +31,10 @@ class Handoff(NamedTuple):
     number: int = 0
     """Tells a gateway's open requests apart."""
 
+    @property
+    def is_probe(self) -> bool:
+        return not self.client
+
     def headers(self) -> dict[str, str]:
         times = f"{self.wait_seconds:.3f} {self.silence_seconds:.3f}"
         return {_HEADER: f"{self.lane:d} {self.client} {self.stream:d} {times} {self.number}"}

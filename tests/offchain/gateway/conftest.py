@@ -37,6 +37,9 @@ async def keeper(request, monkeypatch):
     async def read(address):
         return address == GATEWAY.address, 0
 
+    async def settings(_):
+        return SimpleNamespace(max_strikes=3), None
+
     async def note_reply(request, response):
         replies.append((request.path.rpartition("/")[2], response.status))
 
@@ -44,8 +47,9 @@ async def keeper(request, monkeypatch):
     app.add_routes([web.post(COMPLETIONS, node.answer), web.post(CHAT, node.chat)])
     authority = SimpleNamespace(has_role=lambda role, address: address)
     deployment = SimpleNamespace(authority=authority, registry_address="registry", chain_id=1)
-    pool = SimpleNamespace(allocator_address="pool")
-    view = SimpleNamespace(deployment=deployment, pool=pool, chain=SimpleNamespace(read=read))
+    pool = SimpleNamespace(allocator_address="pool", allocator=SimpleNamespace(get_settings=lambda: None))
+    lease, chain = SimpleNamespace(strikes=0), SimpleNamespace(read=read)
+    view = SimpleNamespace(deployment=deployment, pool=pool, chain=chain, leases={1: lease}, recent=settings)
     async with listening(app, "127.0.0.1", 0) as node_port, aiohttp.ClientSession() as http:
         running = RunningNode(http, pool, f"http://127.0.0.1:{node_port}", "key", Limits(2), 60)
         front = Front(SimpleNamespace(view=view, provider="provider", nodes={1: running}))
@@ -61,6 +65,7 @@ async def keeper(request, monkeypatch):
                 url=f"http://127.0.0.1:{port}",
                 post=post,
                 node=node,
+                lease=lease,
                 scheduler=running.scheduler,
                 front=front,
                 replies=replies,
