@@ -72,8 +72,8 @@ class AkashDriver(RentedDriver):
         key = require_credential("AKASH_API_KEY")
         api = PlatformApi("Akash", options.api_url, lambda _: {"x-api-key": key}, [key, *template.secrets().values()])
         # A provider's ingress cuts a reply that stays silent for 60 s.
-        super().__init__(options, api, always_stream=True)
-        self._options, self._template = options, template
+        super().__init__(options, template, api, always_stream=True)
+        self._options = options
         self._progress: dict[str, _Progress] = defaultdict(_Progress)
 
     def preview(self, spec: NodeSpec) -> str:

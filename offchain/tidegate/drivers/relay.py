@@ -100,9 +100,9 @@ class Relay:
     def is_using(self, root: str) -> bool:
         return self._origin(root) in self._in_flight
 
-    async def is_ready(self, root: str, api_key: str) -> bool:
+    async def is_ready(self, root: str, health_path: str, api_key: str) -> bool:
         """Whether the server at `root` has loaded its model. Raises `UnsafeUrl`."""
-        url, headers = f"{self._origin(root)}/v1/models", {"Authorization": f"Bearer {api_key}"}
+        url, headers = self._origin(root) + health_path, {"Authorization": f"Bearer {api_key}"}
         try:
             async with self._session.get(url, headers=headers, timeout=_READY_TIMEOUT, allow_redirects=False) as reply:
                 return reply.status == 200

@@ -107,8 +107,8 @@ class RenderDriver(RentedDriver):
             return sign(request, public, secret, int(time.time() * 1000), secrets.token_hex(16))
 
         hidden = [public, secret, *template.secrets().values()]
-        super().__init__(options, PlatformApi("Dispersed", options.api_url, authorize, hidden))
-        self._options, self._template = options, template
+        super().__init__(options, template, PlatformApi("Dispersed", options.api_url, authorize, hidden))
+        self._options = options
         self._running_since: dict[str, float] = {}
         self._run_milliseconds = options.max_run_hours and options.max_run_hours * 3_600_000
         self._saw_no_tls = False

@@ -18,6 +18,7 @@ from tidegate.drivers.loading import DriverOptions
 from tidegate.drivers.polling import PollTimer
 from tidegate.drivers.protocol import CannotDeliver, DriverError, Node, NodeSpec, NodeState, NodeTag
 from tidegate.drivers.relay import Relay
+from tidegate.drivers.template import NodeTemplate
 from tidegate.retrying import gather_all, retrying
 from tidegate.web.outbound import UnsafeUrl, UrlPolicy
 
@@ -64,7 +65,7 @@ class Rental:
     id: str
     node: Node
     spec: NodeSpec | None = None
-    """None until the keeper has said that it wants the node."""
+    """None unless the keeper has said that it wants the node."""
     known_since: float = field(default_factory=time.monotonic)
     root: str | None = None
     """Set once requests go to it."""
@@ -82,8 +83,10 @@ class Rental:
 class RentedDriver(ABC):
     """Each resource is named by its tag. Once seen, it is read by its id, since a paged list can lag or skip."""
 
-    def __init__(self, options: RentedOptions, api: PlatformApi, always_stream: bool = False) -> None:
-        self._api, self._timer = api, PollTimer(options.poll_seconds)
+    def __init__(
+        self, options: RentedOptions, template: NodeTemplate, api: PlatformApi, always_stream: bool = False
+    ) -> None:
+        self._template, self._api, self._timer = template, api, PollTimer(options.poll_seconds)
         self._relay = Relay(UrlPolicy(options.allow_plain_http, options.allow_private_nodes), always_stream)
         self._rentals: dict[NodeTag, Rental] = {}
         self._ended: deque[str] = deque(maxlen=4096)
@@ -140,6 +143,7 @@ class RentedDriver(ABC):
             if tag not in self._rentals:
                 await self._survey(tag.scope)
             if rental := self._rentals.get(tag):
+                rental.spec = None  # If it can't be ended, it must at least get no successor.
                 await gather_all(self._end(each.id) for each in (rental, rental.second) if each)
                 del self._rentals[tag]
                 self._relay.forget(tag)
@@ -214,7 +218,7 @@ class RentedDriver(ABC):
 
     async def _hand_over(self, rental: Rental) -> Rental:
         """Take the next step towards a successor, so that the lease outlives the resource. Returns the one to use."""
-        spec, successor = rental.spec, rental.second
+        spec, successor, health = rental.spec, rental.second, self._template.health_path
         if spec is None:
             return rental
         try:
@@ -222,7 +226,7 @@ class RentedDriver(ABC):
                 if time.monotonic() > rental.asked_for_successor_at + SUCCESSOR_RETRY_SECONDS:
                     rental.asked_for_successor_at = time.monotonic()
                     await self._adopt(spec.tag, await self._create(replace(spec, expires_at=rental.ends_at)))
-            elif (root := await self._advance(successor)) and await self._relay.is_ready(root, spec.api_key):
+            elif (root := await self._advance(successor)) and await self._relay.is_ready(root, health, spec.api_key):
                 if successor.ends_at <= rental.ends_at:
                     raise RentalFailed(f"{successor.id} ends no later")
                 self._route(successor, root)

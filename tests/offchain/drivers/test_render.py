@@ -105,7 +105,8 @@ async def test_a_new_job_takes_over_before_the_old_one_ends_and_no_request_is_cu
 
     @web.middleware
     async def pace(request, handler):
-        if request.url.port != old["port"] and not loaded.is_set():
+        # Some builds of llama.cpp list their model while it loads.
+        if request.url.port != old["port"] and not loaded.is_set() and request.path != "/v1/models":
             raise web.HTTPServiceUnavailable
         if request.url.port == old["port"]:
             await finish.wait()
@@ -151,6 +152,15 @@ async def test_a_successor_is_held_to_the_ceiling_replaced_if_it_fails_and_stopp
     assert await polled(driver) == {(NodeState.RUNNING, node.url)}
     await driver.stop(TAG)
     assert [job["status"] for job in api.jobs.values()] == ["CANCELLED", "FAILED", "CANCELLED"]
+
+
+async def test_a_job_that_could_not_be_cancelled_gets_no_successor(api, render):
+    await running_out(api, driver := render())
+    api.faults = [403]
+    with pytest.raises(DriverError, match="403"):
+        await driver.stop(TAG)
+    await polled(driver)
+    assert len(api.jobs) == 1
 
 
 async def test_a_start_that_is_cancelled_in_flight_shows_in_the_next_list(api, render):
