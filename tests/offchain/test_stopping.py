@@ -7,6 +7,7 @@ import sys
 from contextlib import suppress
 from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from benchmarks.chaos.relay import relay_to
@@ -110,6 +111,13 @@ async def test_a_program_that_has_to_be_killed_is_reported(tmp_path, monkeypatch
         with pytest.raises(TidegateError, match=r"deaf had to be killed.*ready"):
             await child.stop()
     assert child.process.returncode == -signal.SIGKILL
+
+
+async def test_a_suspended_program_is_woken_to_stop(tmp_path, monkeypatch):
+    monkeypatch.setattr("tidegate.devnet.processes.STOP_SECONDS", PATIENCE / 3)
+    async with running("asleep", ["sh", "-c", "kill -STOP $$; exec sleep 600"], tmp_path) as child:
+        await until(lambda: psutil.Process(child.process.pid).status() == psutil.STATUS_STOPPED)
+    assert child.process.returncode == -signal.SIGTERM
 
 
 async def test_closing_a_client_frees_the_threads_that_wait_for_it(local):

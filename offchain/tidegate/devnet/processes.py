@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import socket
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -47,6 +48,7 @@ class Child:
     async def stop(self) -> None:
         """Fails if SIGTERM is not enough."""
         with suppress(ProcessLookupError):
+            self.process.send_signal(signal.SIGCONT)  # A suspended process would not act on SIGTERM.
             self.process.terminate()
         ending = asyncio.create_task(self.process.wait())
         try:
