@@ -19,10 +19,15 @@ groups:
         annotations:
           summary: "The key of {{ $labels.instance }} is running out of gas money."
       - alert: TidegateTreasuryLow
-        expr: min by (model) (tidegate_pool_treasury) < 2 * max by (model) (tidegate_pool_budget_per_day)
+        # Less than a day of the last six hours' rent, or than an hour of the budget: an empty pool pays no rent.
+        expr: >
+          min by (model) (
+            tidegate_pool_treasury < 24 * avg_over_time(tidegate_pool_rent_per_hour[6h])
+            or tidegate_pool_treasury < tidegate_pool_budget_per_day / 24
+          )
         for: 10m
         annotations:
-          summary: "The treasury of {{ $labels.model }} holds less than two days of its budget."
+          summary: "The treasury of {{ $labels.model }} is running out; tidegate treasury fund adds to it."
       - alert: TidegateLeasesFailing
         expr: max by (model) (tidegate_pool_failed_leases_last_hour) >= 3
         annotations:

@@ -46,21 +46,30 @@ tests:
           - exp_labels: {instance: day}
             exp_annotations: {summary: The key of day is running out of gas money.}
 
-  - name: a treasury under two days of budget, once however many programs report it
+  - name: a treasury with under a day of rent or next to nothing, once however many programs report it
     interval: 1m
     input_series:
-      - {series: 'tidegate_pool_treasury{model="poor", instance="a"}', values: 199x10}
-      - {series: 'tidegate_pool_treasury{model="poor", instance="b"}', values: 199x10}
-      - {series: 'tidegate_pool_budget_per_day{model="poor", instance="a"}', values: 100x10}
-      - {series: 'tidegate_pool_budget_per_day{model="poor", instance="b"}', values: 100x10}
-      - {series: 'tidegate_pool_treasury{model="rich", instance="a"}', values: 200x10}
-      - {series: 'tidegate_pool_budget_per_day{model="rich", instance="a"}', values: 100x10}
+      - {series: 'tidegate_pool_treasury{model="poor", instance="a"}', values: 47x360}
+      - {series: 'tidegate_pool_treasury{model="poor", instance="b"}', values: 47x360}
+      - {series: 'tidegate_pool_rent_per_hour{model="poor", instance="a"}', values: 4x179 0x180}
+      - {series: 'tidegate_pool_rent_per_hour{model="poor", instance="b"}', values: 4x179 0x180}
+      - {series: 'tidegate_pool_treasury{model="empty"}', values: 1x360}
+      - {series: 'tidegate_pool_rent_per_hour{model="empty"}', values: 0x360}
+      - {series: 'tidegate_pool_budget_per_day{model="empty"}', values: 100x360}
+      # As `tidegate init --solo` makes it, with its node running all the time.
+      - {series: 'tidegate_pool_treasury{model="solo"}', values: 50-0.0167x360}
+      - {series: 'tidegate_pool_rent_per_hour{model="solo"}', values: 1x360}
+      - {series: 'tidegate_pool_budget_per_day{model="solo"}', values: 100x360}
+      - {series: 'tidegate_pool_treasury{model="burst"}', values: 50x360}
+      - {series: 'tidegate_pool_rent_per_hour{model="burst"}', values: 0x329 8x30}
     alert_rule_test:
-      - eval_time: 10m
+      - eval_time: 6h
         alertname: TidegateTreasuryLow
         exp_alerts:
           - exp_labels: {model: poor}
-            exp_annotations: {summary: The treasury of poor holds less than two days of its budget.}
+            exp_annotations: {summary: The treasury of poor is running out; tidegate treasury fund adds to it.}
+          - exp_labels: {model: empty}
+            exp_annotations: {summary: The treasury of empty is running out; tidegate treasury fund adds to it.}
 
   - name: three failed leases, and not two that two programs report
     interval: 1m
