@@ -4,8 +4,8 @@ import asyncio
 import os
 import signal
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from random import Random
 
@@ -104,11 +104,18 @@ class Faults:
                 setattr(relay, setting, normal)
         return hit
 
+    @asynccontextmanager
+    async def _no_mining(self) -> AsyncIterator[None]:
+        try:
+            await self._chain.request("evm_setIntervalMining", 0)
+            yield
+        finally:
+            await self._chain.request("evm_setIntervalMining", 1)
+
     async def _reorganise(self, random: Random) -> bool:
         """Half of the time the lost transactions come back in another order, as from a real mempool."""
-        async with self._turns["chain"], self._turns["admin"]:
+        async with self._turns["chain"], self._turns["admin"], self._no_mining():
             chain, hit = self._chain, self._work_in_flight()
-            await chain.request("evm_setIntervalMining", 0)
             head, depth = (await chain.block()).number, random.choice((1, 2, 3, 6, 9, DEEPEST_REORG))
             # Never below an earlier reorganisation, which would add up to a deeper one.
             depth = max(1, min(depth, head - self._highest_block))
@@ -121,7 +128,6 @@ class Faults:
             for raw in lost if random.random() < 0.5 else []:
                 with suppress(RpcError):
                     await chain.request("eth_sendRawTransaction", raw)
-            await chain.request("evm_setIntervalMining", 1)
             self._highest_block = head
         return hit
 
@@ -135,11 +141,9 @@ class Faults:
         return hit
 
     async def _halt(self, random: Random) -> bool:
-        async with self._turns["chain"]:
+        async with self._turns["chain"], self._no_mining():
             hit = self._work_in_flight()
-            await self._chain.request("evm_setIntervalMining", 0)
             await asyncio.sleep(random.uniform(2, 8))
-            await self._chain.request("evm_setIntervalMining", 1)
         return hit
 
     async def _empty_treasury(self, random: Random) -> bool:

@@ -5,14 +5,18 @@ import signal
 import socket
 import sys
 from contextlib import suppress
+from random import Random
 from types import SimpleNamespace
 
 import psutil
 import pytest
 
+from benchmarks.chaos.faults import Faults
 from benchmarks.chaos.relay import relay_to
 from tests.e2e.support import PATIENCE, until
 from tidegate.chain.deploy import deploy
+from tidegate.chain.rpc import RpcError
+from tidegate.chain.tickets import TicketBook
 from tidegate.client import Client
 from tidegate.devnet.presets import quick_pool
 from tidegate.devnet.processes import running
@@ -118,6 +122,16 @@ async def test_a_suspended_program_is_woken_to_stop(tmp_path, monkeypatch):
     async with running("asleep", ["sh", "-c", "kill -STOP $$; exec sleep 600"], tmp_path) as child:
         await until(lambda: psutil.Process(child.process.pid).status() == psutil.STATUS_STOPPED)
     assert child.process.returncode == -signal.SIGTERM
+
+
+async def test_a_chaos_fault_that_fails_halfway_leaves_the_chain_running(local):
+    async def has_moved():
+        return (await local.chain.block()).number
+
+    faults = Faults(local, SimpleNamespace(book=TicketBook()), [], None, None)
+    with pytest.raises(RpcError):  # There is no block to undo yet.
+        await faults.kinds["reorg"](Random(1))
+    await until(has_moved)
 
 
 async def test_closing_a_client_frees_the_threads_that_wait_for_it(local):
