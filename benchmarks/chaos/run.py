@@ -45,6 +45,8 @@ log = logging.getLogger(__name__)
 CLIENTS = 4
 FAULT_SECONDS = 90
 SETTLE_SECONDS = 400
+OVERTIME_SECONDS = 900
+"""A run that takes this much longer than its traffic has hung, and fails."""
 PROVIDERS = [LocalProvider(f"keeper-{n}", f"${n}", capacity=3, slots=16) for n in (1, 2, 3)]
 # Production's proportions at about a twentieth of its times. A claim outlasts the wait for confirmations.
 SETTINGS = Settings(
@@ -92,7 +94,7 @@ async def run_chaos(folder: Path, size: Size, seed: int) -> dict[str, Any]:
         "{slots}",
     ]
     node = NodeTemplate(command=command, api_key_env="STANDIN_API_KEY")
-    async with AsyncExitStack() as exits:
+    async with AsyncExitStack() as exits, asyncio.timeout(size.seconds + OVERTIME_SECONDS):
         direct = await exits.enter_async_context(local_chain(folder))
         relays = [await exits.enter_async_context(relay_to(direct.url)) for _ in range(2)]
         # Programs and clients go through the relays. Only the run's own checks see anvil as it is.
