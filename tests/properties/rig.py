@@ -13,8 +13,8 @@ from tidegate.chain.abi import Reverted
 GAS_LIMIT = 30_000_000
 BASE_GAS = 200_000
 GAS_BY_FUNCTION = {
-    "RequestQueue.submit": (140_000, 0),
-    "RequestQueue.submitInline": (170_000, 0),
+    "RequestQueue.submit": (190_000, 0),  # One call can write six fresh words.
+    "RequestQueue.submitInline": (220_000, 0),
     "RequestQueue.submitJob": (260_000, 0),
     "RequestQueue.claim": (250_000, 32_000),
     "RequestQueue.deliver": (100_000, 40_000),
