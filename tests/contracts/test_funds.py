@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.contracts.support import FEE, HOUR, REFUND, keep_alive, owed, shrink_to, submit_many
+from tests.contracts.support import FEE, HOUR, PRICE, REFUND, SECOND, keep_alive, owed, purse, shrink_to, submit_many
 from tests.harness import NO_LIMIT, Mode, Puppet, reverts
 from tests.harness.world import INPUT
 from tidegate.chain.abi import ZERO_ADDRESS
@@ -186,3 +186,37 @@ class TestToken:
         world.send(world.token.set_reply(RETURNS_FALSE), world.admin)
         keep_alive(world, HOUR)
         shrink_to(world, 2).one("LeaseOpened")
+
+
+class TestFetchingFees:
+    """`attest` and `rebalance` spend fees that are still in the queue, and only then call the token for them."""
+
+    @pytest.fixture
+    def world(self, token_world):
+        """With no budget, fees for more than one opening in the queue, and a lease and a fleet that need them."""
+        world = token_world
+        world.active_lease(price=PRICE, capacity=2)
+        keep_alive(world, HOUR)
+        world.configure("budget", per_day=0, cap=0)
+        world.configure("scaling", min_nodes=2)
+        world.send(world.queue.close_job(world.submit_job(100_000, 4000)), world.client)
+        world.skip(10)
+        return world
+
+    @pytest.fixture(params=["attest", "rebalance"])
+    def spend(self, request, world):
+        return (lambda: world.attest([1])) if request.param == "attest" else world.rebalance
+
+    @pytest.mark.parametrize("inner", ["collect_fees", "rebalance"])
+    def test_a_transfer_hook_cannot_have_them_counted_twice(self, world, spend, inner):
+        fees, nested = world.read(world.queue.unswept_fees()), getattr(world.allocator, inner)()
+        world.send(world.token.set_hook(nested.to, nested.data), world.admin)
+        spend().check("FeesCollected", amount=fees)
+        reserved = sum(world.lease(lease).reserved_seconds for lease in world.open_leases()) * SECOND
+        assert purse(world).fees < fees
+        assert world.wallet(world.allocator) == purse(world).deposit + purse(world).fees + reserved
+
+    def test_none_are_spent_unless_they_arrive(self, world, spend):
+        world.send(world.token.set_reply(RETURNS_FALSE), world.admin)
+        with reverts("SafeERC20FailedOperation"):
+            spend()
