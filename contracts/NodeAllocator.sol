@@ -72,13 +72,13 @@ contract NodeAllocator is Leases {
         _sweep(State.Starting, effort);
         uint32 smallest = _sweep(State.Active, effort);
         _sweep(State.Draining, effort);
-        if (smallest != 0) _replaceIfTooSmall(smallest, effort);
 
         Plan memory plan = _plan();
         uint256 opened;
         uint256 unfetched;
         if (plan.decision.signal == ScalingPolicy.Signal.Up) (opened, unfetched) = _grow(plan);
         else if (plan.decision.signal == ScalingPolicy.Signal.Down) _shrink(plan, effort);
+        if (smallest != 0) effort.changes += _drainIfTooSmall(smallest, unfetched);
         emit ScaleSignal(plan.decision, _census());
         _fetchFees(unfetched);
         return effort.changes + opened;
@@ -127,15 +127,16 @@ contract NodeAllocator is Leases {
     }
 
     /// @dev Once `reservedSlots` has been raised to its size, a lease would hold a place in the fleet while batch
-    /// work starves. One goes at each sweep, so that the rest keep serving, and only if an offer can take its place.
-    function _replaceIfTooSmall(uint32 id, Effort memory effort) private {
+    /// work starves. One goes at a sweep, if an offer can take its place. So that the rest keep serving, none goes
+    /// while any lease starts or drains. This comes after growing, when a fleet that lacks a replacement has a start.
+    function _drainIfTooSmall(uint32 id, uint256 unfetched) private returns (uint256 drained) {
+        if (_tally.active != _openCount() || _tally.paused) return 0;
         IProviderRegistry.Filter memory filter = _filter();
         uint256 slots = _leases[id].slots();
-        if (slots >= filter.minSlots || _tally.paused) return;
+        if (slots >= filter.minSlots) return 0;
         IProviderRegistry.Deal memory deal = registry.bestOffer(address(this), filter);
-        if (deal.offer != 0 && _affords(Spending(_loadPurse(), 0), _openingRent(deal.pricePerHour, deal.minSeconds))) {
-            effort.changes += _drain(id, 1, slots);
-        }
+        uint256 rent = _openingRent(deal.pricePerHour, deal.minSeconds);
+        if (deal.offer != 0 && _affords(Spending(_loadPurse(), unfetched), rent)) drained = _drain(id, 1, slots);
     }
 
     /// @return opened The new leases.

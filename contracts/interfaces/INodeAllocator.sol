@@ -95,8 +95,8 @@ interface INodeAllocator is IFunds {
     // Anyone
 
     /// @notice Ends overdue leases, then moves the fleet towards the policy's target. The caller makes no difference.
-    /// One call ends up to 16 overdue leases, drains up to one that `reservedSlots` has outgrown, and opens or sheds up
-    /// to `maxChanges`. It ends fewer if their offers rank behind hundreds that can't be taken.
+    /// One call ends up to 16 overdue leases, opens or sheds up to `maxChanges`, and drains up to one that
+    /// `reservedSlots` has outgrown. It ends fewer if their offers rank behind hundreds that can't be taken.
     /// @return changes Leases opened, drained or ended. Call again until it is 0.
     function rebalance() external returns (uint256 changes);
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.contracts.support import DAY, HOUR, MINUTE, PRICE, SECOND, deploy, keep_alive, owed, release, shrink_to
+from tests.contracts.support import DAY, FEE, HOUR, MINUTE, PRICE, SECOND, deploy, keep_alive, owed, release, shrink_to
 from tidegate.chain.enums import Reason, State
 
 
@@ -84,7 +84,7 @@ class TestRaisingReservedSlots:
         keep_alive(world, 10 * MINUTE + 1)
         receipt = world.rebalance()
         assert receipt.value == sum(event.name.startswith("Lease") for event in receipt.events)
-        assert world.rebalance().value == 0
+        world.attest(world.settle_fleet())
         return [event["lease"] for event in receipt.named("LeaseDraining")]
 
     def test_small_leases_deliver_what_they_hold_and_serve_requests(self, world):
@@ -104,8 +104,20 @@ class TestRaisingReservedSlots:
         world.submit_job(1000)
         assert all(world.claim(lease) for lease in world.open_leases())
 
+    @pytest.mark.parametrize("max_nodes", [3, 8])
+    def test_no_second_one_goes_while_replacements_fail_to_start(self, world, max_nodes):
+        world.configure("scaling", min_nodes=3, max_nodes=max_nodes, node_slots=2)
+        for price in ("$1", "$2"):
+            world.offer(world.stranger, slots=3, capacity=3, price=price)
+        for _ in range(90):
+            world.skip(MINUTE)
+            world.attest([1, 2, 3])
+            world.settle_fleet()
+        assert [world.state(lease) for lease in (1, 2, 3)] == [State.ACTIVE, State.RELEASED, State.ACTIVE]
+
     def test_one_that_has_expired_is_ended_and_the_next_is_drained(self, world):
         world.offer(slots=3, price=PRICE)
+        world.configure("scaling", min_nodes=5)
         world.skip(10 * MINUTE)
         world.attest([1, 3])
         world.skip(1)
@@ -119,7 +131,26 @@ class TestRaisingReservedSlots:
         world.skip(10 * MINUTE)
         world.attest([1, 2, 3])
         world.skip(1)
-        assert [len(world.rebalance().named("LeaseDraining")) for _ in range(2)] == [0, 1]
+        # Each target is just what is left after that call's endings.
+        assert [len(shrink_to(world, slots).named("LeaseDraining")) for slots in (10, 7)] == [0, 1]
+
+    def test_none_goes_while_another_still_drains(self, world):
+        world.configure("serving", reserved_slots=1, claim_seconds=HOUR)
+        world.submit_job(1)
+        world.claim(2)
+        world.configure("serving", reserved_slots=2)
+        world.configure("scaling", min_nodes=3, max_nodes=3, node_slots=2)
+        world.offer(slots=3, capacity=3, price=PRICE)
+        assert [self.drained_in_a_term(world) for _ in range(2)] == [[2], []]
+
+    def test_fees_that_did_not_pay_for_growth_do_not_count_again_for_a_replacement(self, world):
+        world.offer(slots=3, price=PRICE)
+        world.submit()
+        world.deliver(3, world.claim(3))
+        keep_alive(world, 10 * MINUTE + 1)
+        world.configure("scaling", min_nodes=8)
+        world.configure("budget", cap=25 * MINUTE * SECOND - FEE // 2 - 1)
+        assert world.rebalance().check("FeesCollected", amount=FEE // 2).value == 0
 
     @pytest.mark.parametrize("obstacle", ["no offer", "no money", "pause"])
     def test_they_stay_while_nothing_could_take_their_place(self, world, obstacle):

@@ -197,8 +197,12 @@ def test_the_worst_market():
         assert not any(pool.read(pool.allocator.standing(lease)).live for lease in failed)
         while len(set(failed) & set(pool.open_leases())) > 1:
             assert pool.send(pool.allocator.release(failed), pool.stranger).value == 1
-        worst = pool.rebalance()
-        assert [len(worst.named(f"Lease{event}")) for event in ("Ended", "Draining", "Opened")] == [1, 1, 8]
+        # With no money, it searches the offers once to grow and again to replace a small lease.
+        for budget, opened in (({"per_day": 0, "cap": 0}, 0), ({}, 8)):
+            with chain.isolated():
+                pool.configure("budget", **budget)
+                worst = pool.rebalance()
+                assert [len(worst.named(event)) for event in ("LeaseEnded", "LeaseOpened")] == [1, opened]
 
         pool.stake(pool.provider, 10)
         dearest = pool.listing("$10", **LONGEST_TEXTS)

@@ -226,7 +226,9 @@ class Fleet(Ledger):
         record = self.open[lease]
         if record.state == State.DRAINING:
             return
-        if record.slots > self.model.queue.serving.reserved_slots or self.model.market.best() is None:
+        too_small = record.slots <= self.model.queue.serving.reserved_slots
+        settled = all(other.state == State.ACTIVE for other in self.open.values())
+        if not (too_small and settled and self.model.market.best()):
             require_equal(8, "the lease that was shed", lease, self.next_to_go())
         self._drain(record)
 
