@@ -3,7 +3,7 @@ from tests.properties.rig import Tally
 
 
 def test_the_ten_invariants_hold_in_every_situation():
-    """Hypothesis mixes in constants from whatever code is loaded, so a rare situation may need more batches."""
+    """A change to the rules changes every draw, and a rare situation may then need more batches."""
     tally = Tally()
     for number in range(12):
         run_batch(tally, number, runs=10)
