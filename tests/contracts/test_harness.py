@@ -40,3 +40,13 @@ def story(chain, token):
 def test_pyrevm_and_anvil_tell_the_same_story(anvil, token):
     with anvil.isolated():
         assert story(anvil, token) == story(RevmChain(), token)
+
+
+def test_a_transaction_that_was_undone_stays_undone(anvil):
+    with anvil.isolated():
+        world = World(anvil)
+        before = anvil.nonce(world.stranger)
+        for _ in range(100):
+            with anvil.isolated():
+                world.rebalance()
+        assert anvil.nonce(world.stranger) == before

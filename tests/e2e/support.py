@@ -2,6 +2,7 @@ import asyncio
 import inspect
 import os
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -46,6 +47,16 @@ async def move_clock(chain, seconds):
     await chain.request("evm_mine")
 
 
+async def reorganise(chain, depth):
+    """Replaces the last blocks with empty ones. A mined transaction that anvil still has in its pool would return."""
+
+    async def pool_is_empty():
+        return (await chain.request("txpool_status"))["pending"] == "0x0"
+
+    await until(pool_is_empty)
+    await chain.request("anvil_reorg", depth, [])
+
+
 async def tidegate(*arguments, env=None, cwd=None):
     """Runs the command, and returns its status, output and errors."""
     process = await asyncio.create_subprocess_exec(
@@ -58,6 +69,14 @@ async def tidegate(*arguments, env=None, cwd=None):
     )
     output, errors = await process.communicate()
     return process.returncode, output.decode(), errors.decode()
+
+
+def wait_until_asleep(pid):
+    """For a process at a prompt. Python holds back a signal that comes just before it starts to read."""
+    process, deadline = psutil.Process(pid), time.monotonic() + PATIENCE
+    while process.status() != psutil.STATUS_SLEEPING:
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def processes_under(folder):

@@ -95,6 +95,9 @@ class AnvilChain(Chain):
         return self.rpc("evm_snapshot")
 
     def _restore(self, state):
+        # anvil gives a receipt before it takes the transaction out of its pool, and would mine it again.
+        while int(self.rpc("txpool_status")["pending"], 16):
+            pass
         assert self.rpc("evm_revert", state), "this snapshot was used up"
 
 

@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from tests.e2e.support import reorganise
 from tidegate.chain.follower import UNDO_DEPTH
 from tidegate.chain.rpc import RpcUnreachable, connect
 from tidegate.chain.view import PoolView
@@ -86,7 +87,7 @@ async def test_a_reorganisation_of_any_depth_is_undone(local, deployed, blocks_o
     await view.refresh()
     assert inputs(view) == {1: 1, 2: 2}
 
-    await local.chain.request("anvil_reorg", blocks_on_top + 1, [])
+    await reorganise(local.chain, blocks_on_top + 1)
     other = await local.account("other")
     await type(deployed)(deployed.deployment, other).submit(9)
     await view.refresh()

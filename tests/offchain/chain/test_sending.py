@@ -3,7 +3,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from tests.e2e.support import until
+from tests.e2e.support import reorganise, until
 from tidegate.chain.abi import Call, Reverted
 from tidegate.chain.fees import GasTooDear
 from tidegate.chain.rpc import connect
@@ -116,7 +116,7 @@ async def test_a_payment_that_is_reorganised_away_before_its_confirmations_lands
     async with sender_through(relays[0], local, confirmations=3) as sender:
         send = asyncio.create_task(sender.send(ONE_WEI))
         await until(lambda: relays[0].calls["eth_getTransactionReceipt"])
-        await local.chain.request("anvil_reorg", 1, [])
+        await reorganise(local.chain, 1)
         await until(lambda: local.chain.balance(RECIPIENT))
         assert not send.done()
         await local.chain.request("anvil_mine", 3)
@@ -128,7 +128,7 @@ async def test_the_gap_that_a_reorganisation_leaves_is_filled(local, relays):
     async with sender_through(relays[0], local, unattended=True) as sender:
         sender.resend_seconds = 1
         await sender.send(ONE_WEI)
-        await local.chain.request("anvil_reorg", 1, [])
+        await reorganise(local.chain, 1)
         await sender.send(ONE_WEI)
     assert await local.chain.balance(RECIPIENT) == 1
 
