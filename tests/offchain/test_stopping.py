@@ -13,7 +13,7 @@ import pytest
 
 from benchmarks.chaos.faults import Faults
 from benchmarks.chaos.relay import relay_to
-from tests.e2e.support import PATIENCE, until
+from tests.e2e.support import PATIENCE, until, wait_until_asleep
 from tidegate.chain.deploy import deploy
 from tidegate.chain.rpc import RpcError
 from tidegate.chain.tickets import TicketBook
@@ -152,6 +152,7 @@ async def test_sigterm_ends_a_command_that_waits_for_an_answer():
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), asyncio.subprocess.PIPE)
     process = await asyncio.create_subprocess_exec(sys.executable, "-c", code, **pipes)
     await process.stderr.readuntil(b"Pay?")
+    await asyncio.to_thread(wait_until_asleep, process.pid)
     process.terminate()
     assert b"nothing was sent" in await process.stderr.read()
     await process.communicate()

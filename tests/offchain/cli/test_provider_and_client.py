@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import click
 import pytest
 
+from tests.e2e.support import wait_until_asleep
 from tests.offchain.cli.support import SAFE
 from tidegate.chain.enums import State
 from tidegate.chain.market import History
@@ -169,6 +170,7 @@ def test_ctrl_c_at_the_question_ends_the_command(pool):
     command = [sys.executable, "-m", "tidegate", "deposit", "$1"]
     with subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as asking:
         assert asking.stderr.read(6) == b"Add to"
+        wait_until_asleep(asking.pid)
         asking.send_signal(signal.SIGINT)
         assert asking.wait(30) != 0
     assert pool.json("balance", "admin")["prepaid"] == 0
