@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
+from tests.offchain.backtest.support import exactly, scenario_for
 from tests.offchain.cli.support import SAFE
+from tidegate.backtest.comparison import Comparison
 from tidegate.backtest.report import write_settings
 from tidegate.settings import PoolSettings, Scaling
 
@@ -71,7 +73,8 @@ def test_a_change_is_checked_against_live_settings_and_not_the_defaults(terminal
 
 
 def test_a_tuned_file_leaves_prices_alone(pool):
-    write_settings(Path("tuned.yaml"), None, PoolSettings(model="m", scaling=Scaling(headroom_bps=500)))
+    tuned = PoolSettings(model="m", scaling=Scaling(headroom_bps=500))
+    write_settings(Path("tuned.yaml"), None, Comparison(scenario_for(exactly([0], 60)), None, tuned, {}, {}))
     assert [change["key"] for change in pool.json("settings preview tuned.yaml")["changes"]] == ["headroom_bps"]
 
 
