@@ -30,6 +30,7 @@ SITUATIONS = {
     "interactive went before batch",
     "job cancelled",
     "lease full",
+    "lease too small",
     "provider slashed",
     "renewal could not be paid",
     "rent paid from fees",

@@ -228,7 +228,9 @@ class Fleet(Ledger):
             return
         too_small = record.slots <= self.model.queue.serving.reserved_slots
         settled = all(other.state == State.ACTIVE for other in self.open.values())
-        if not (too_small and settled and self.model.market.best()):
+        if too_small and settled and self.model.market.best():
+            self.seen["lease too small"] += 1
+        else:
             require_equal(8, "the lease that was shed", lease, self.next_to_go())
         self._drain(record)
 

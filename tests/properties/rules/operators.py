@@ -169,6 +169,24 @@ class Operators(Steps):
             self.tend()
         self.send(self.world.allocator.set_budget(budget), self.world.admin)
 
+    @rule()
+    def order_a_fleet_and_think_again(self):
+        scaling = self.model.scaling
+        for min_nodes in (scaling.max_nodes, scaling.min_nodes):
+            self.world.configure("scaling", min_nodes=min_nodes)
+            self.rebalance()
+            self.rig.chain.skip(7)
+
+    @precondition(lambda self: self.fleet.open)
+    @rule()
+    def reserve_every_slot_of_the_smallest_lease(self):
+        before = self.queue.serving.reserved_slots
+        self.world.configure("serving", reserved_slots=min(lease.slots for lease in self.fleet.open.values()))
+        for _ in range(4):
+            self.tend()
+            self.rig.chain.skip(self.fleet.leasing.term_seconds // 2)
+        self.world.configure("serving", reserved_slots=before)
+
     @rule(dice=dice)
     def rebalance_as_anyone(self, dice):
         chain, other = self.rig.chain, dice.choice([self.world.admin, self.rig.keeper, *self.rig.providers])
