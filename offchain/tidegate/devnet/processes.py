@@ -3,11 +3,12 @@
 import asyncio
 import os
 import signal
-import socket
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+from ephemeral_port_reserve import reserve
 
 from tidegate.errors import TidegateError
 
@@ -18,11 +19,8 @@ STOP_SECONDS = 90
 
 
 def free_ports(count: int) -> list[int]:
-    sockets = [socket.create_server((HOST, 0)) for _ in range(count)]
-    ports = [bound.getsockname()[1] for bound in sockets]
-    for bound in sockets:
-        bound.close()
-    return ports
+    """For a minute the system gives them to no one else. Their servers must set SO_REUSEADDR, as most do."""
+    return [reserve(HOST) for _ in range(count)]
 
 
 @dataclass
