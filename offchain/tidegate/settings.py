@@ -170,6 +170,13 @@ class PoolSettings(Section):
         require_time_to_start(self.intake.request_lifetime, self.leasing.start_seconds)
         return self
 
+    def fitted_to(self, chain: ChainProfile) -> Self:
+        """A slow chain lengthens a bucket that the settings leave at its default."""
+        window, least = self.window, chain.least_bucket_seconds
+        if "bucket_seconds" in window.model_fields_set or window.bucket_seconds >= least:
+            return self
+        return self.model_copy(update={"window": window.model_copy(update={"bucket_seconds": least})})
+
 
 class RegistrySettings(Section):
     stake_per_node: Amount = "$20"

@@ -8,7 +8,6 @@ from tidegate.backtest.control import run_tidegate
 from tidegate.backtest.results import Result
 from tidegate.backtest.scenario import Conditions, Scenario
 from tidegate.backtest.workload import HOUR, MINUTE, Workload
-from tidegate.chain.profiles import ChainProfile
 from tidegate.settings import PoolSettings
 
 MAX_NODES = 1024
@@ -80,14 +79,6 @@ def rate_nodes(pool: PoolSettings, workload: Workload) -> PoolSettings:
         "units_per_node_hour": min(max(round(int(workload.units.sum(dtype="i8")) * per_second), 1), 2**39),
     }
     return with_changes(pool, scaling=rating)
-
-
-def fit_window(pool: PoolSettings, conditions: Conditions) -> PoolSettings:
-    """As at deployment, a slow chain lengthens a bucket that the settings leave at its default."""
-    least = ChainProfile(block_seconds=conditions.block_seconds).least_bucket_seconds
-    if "bucket_seconds" in pool.window.model_fields_set or pool.window.bucket_seconds >= least:
-        return pool
-    return with_changes(pool, window={"bucket_seconds": least})
 
 
 def default_pool(model: str, slots: int, workload: Workload, conditions: Conditions) -> PoolSettings:

@@ -116,16 +116,16 @@ def planned_holders(settings: Settings, deployer: str) -> dict[Role, dict[str, i
 
 
 def _fit_window(settings: PoolSettings, chain_id: int, profile: ChainProfile) -> PoolSettings:
-    """Lengthens a default bucket that is too short for the chain. A local chain may mine on demand, so is exempt."""
-    window, least = settings.window, profile.least_bucket_seconds
-    if window.bucket_seconds >= least or chain_id in LOCAL_CHAIN_IDS:
+    """A window is fixed for good. A local chain is exempt, since it may mine on demand."""
+    if chain_id in LOCAL_CHAIN_IDS:
         return settings
-    if "bucket_seconds" in window.model_fields_set:
+    fitted, least = settings.fitted_to(profile), profile.least_bucket_seconds
+    if fitted.window.bucket_seconds < least:
         raise TidegateError(
             f"a bucket must span {BLOCKS_PER_BUCKET} blocks; "
             f"set window.bucket_seconds of {settings.model} to at least {least}s"
         )
-    return settings.model_copy(update={"window": window.model_copy(update={"bucket_seconds": least})})
+    return fitted
 
 
 def _place_pool(settings: PoolSettings, deployer: str, nonce: int) -> Pool:

@@ -194,11 +194,12 @@ def _compare(options: dict[str, Any], pool: "PoolSettings | None") -> "Compariso
 
     from rich.console import Console
 
-    from tidegate.backtest.candidate import default_pool, fit_window, with_changes
+    from tidegate.backtest.candidate import default_pool, with_changes
     from tidegate.backtest.comparison import compare
     from tidegate.backtest.scenario import Conditions, Scenario, default_warm_up
     from tidegate.backtest.traces import DEFAULT_SERVICE, Reading, read_trace
     from tidegate.backtest.workload import synthetic_week
+    from tidegate.chain.profiles import ChainProfile
     from tidegate.settings import Scaling
 
     def given(kind: Any) -> dict[str, Any]:
@@ -226,7 +227,8 @@ def _compare(options: dict[str, Any], pool: "PoolSettings | None") -> "Compariso
         workload = workload.with_daily_batch(options["batch"], options["batch_item"], options["batch_due"])
 
     fleet = {"node_slots": slots, "max_nodes": options["max_nodes"], "spare_nodes": options["spare_nodes"]}
-    pool = fit_window(pool or default_pool(options["model"] or "stand-in", slots, workload, conditions), conditions)
+    pool = pool or default_pool(options["model"] or "stand-in", slots, workload, conditions)
+    pool = pool.fitted_to(ChainProfile(block_seconds=conditions.block_seconds))
     pool = with_changes(pool, scaling={name: value for name, value in fleet.items() if value is not None})
     warm_up = default_warm_up(workload, conditions) if options["warm_up"] is None else options["warm_up"]
     scenario = Scenario(workload, pool, conditions, warm_up, workload.span, schedule or ())
